@@ -1,0 +1,1 @@
+"""Measurements of speed and of learning. Run them from the checkout: `python -m benchmarks.NAME`."""

@@ -1,0 +1,4 @@
+defaults:
+  - data: files
+  - market: default
+  - tracking: default

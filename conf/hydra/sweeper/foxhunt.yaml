@@ -1,0 +1,1 @@
+_target_: hydra_plugins.foxhunt_sweeper.FoxhuntSweeper

@@ -1,0 +1,30 @@
+defaults:
+  - _self_
+  - model: ppo
+  - data: files
+  - folds: default
+  - market: default
+  - trainer: default
+  - tracking: default
+  - experiment: null
+  - override hydra/sweeper: foxhunt
+  - override hydra/help: foxhunt
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0
+seeds: null # the model's own default: 3 for an agent
+out: null # a new folder under outputs/
+resume: null
+
+checkpoint:
+  every_n_epochs: 1
+
+# A run writes its own folder, so Hydra writes nothing.
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: .
+    subdir: .

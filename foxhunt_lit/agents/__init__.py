@@ -1,0 +1,1 @@
+"""Reinforcement learners: one LightningModule for each algorithm, on one shared base."""

@@ -1,0 +1,33 @@
+"""Actions made of independent parts, each with its own slice of the logits: [member, choice, sample]."""
+
+import torch
+from torch import Tensor
+
+
+def sample(logits: Tensor, sizes: tuple[int, ...], gumbel: Tensor) -> Tensor:
+    """Draws by adding Gumbel noise of the logits' shape: [member, sample, part]."""
+    return most_likely(logits + gumbel, sizes)
+
+
+def most_likely(logits: Tensor, sizes: tuple[int, ...]) -> Tensor:
+    return torch.stack([part.max(1).indices for part in logits.split(sizes, 1)], -1)
+
+
+def log_prob_and_entropy(
+    logits: Tensor, sizes: tuple[int, ...], action: Tensor, mattered: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Summed over the parts that mattered: [member, sample] each."""
+    log_prob = entropy = logits.new_zeros(())
+    for index, part in enumerate(logits.split(sizes, 1)):
+        log_probs = part.log_softmax(1)
+        log_prob = log_prob + mattered[..., index] * log_probs.gather(1, action[:, None, :, index])[:, 0]
+        entropy = entropy - mattered[..., index] * (log_probs.exp() * log_probs).sum(1)
+    return log_prob, entropy
+
+
+def counts(action: Tensor, sizes: tuple[int, ...], mattered: Tensor) -> list[Tensor]:
+    """How often each choice was made where it mattered: for each part, [member, choice]."""
+    return [
+        action.new_zeros(len(action), size).scatter_add_(1, action[..., index], mattered[..., index].long())
+        for index, size in enumerate(sizes)
+    ]

@@ -1,0 +1,47 @@
+"""What the host learns about a pack, once an epoch."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from foxhunt_lit.market.protocol import Member
+
+
+@dataclass(frozen=True)
+class Readings:
+    """`means` and `healthy` are by member; `seconds` is by phase."""
+
+    epoch: int
+    means: dict[str, Tensor]
+    healthy: Tensor
+    seconds: dict[str, float]
+
+    def curves(self, members: Sequence[Member]) -> dict[str, float]:
+        """Means over the members still training, and again under `fold_N/`. Several trials go under `trial_N/`."""
+        groups: defaultdict[str, list[int]] = defaultdict(list)
+        for index, (member, healthy) in enumerate(zip(members, self.healthy.tolist(), strict=True)):
+            trial = f"trial_{member.trial}/" if members[-1].trial else ""
+            if healthy:
+                groups[trial].append(index)
+                groups[f"{trial}fold_{member.fold}/"].append(index)
+        curves = {f"time/{phase}": seconds for phase, seconds in self.seconds.items()}
+        table = torch.stack(list(self.means.values()))
+        for prefix, group in groups.items():
+            means = zip(self.means, table[:, group].nanmean(1).tolist(), strict=True)
+            curves |= {prefix + name: mean for name, mean in means if math.isfinite(mean)}
+        return curves
+
+    def packed(self) -> dict[str, Any]:
+        """Plain lists for a checkpoint, which is slow to save when it holds thousands of small tensors."""
+        means = {name: values.tolist() for name, values in self.means.items()}
+        return {"epoch": self.epoch, "means": means, "healthy": self.healthy.tolist(), "seconds": self.seconds}
+
+    @staticmethod
+    def unpacked(packed: dict[str, Any]) -> "Readings":
+        means = {name: torch.tensor(values) for name, values in packed["means"].items()}
+        return Readings(packed["epoch"], means, torch.tensor(packed["healthy"]), packed["seconds"])

@@ -1,0 +1,29 @@
+"""The `foxhunt` command. Each command imports what it needs when it runs, so that the quick ones stay quick."""
+
+import sys
+
+import typer
+
+from foxhunt_lit.cli import backtest, inspect, train, ui
+from foxhunt_lit.cli.exits import exit_statuses
+
+app = typer.Typer(
+    help="Train trading models walk-forward, after costs, on data that they have never seen.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+# Hydra reads this command's arguments, --help included.
+app.command("train", context_settings={"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []})(
+    train.command
+)
+app.command("inspect")(inspect.command)
+app.command("backtest")(backtest.command)
+app.command("ui")(ui.command)
+
+
+def main(*command: str) -> None:
+    """Runs `command` followed by the process's own arguments."""
+    with exit_statuses():
+        app([*command, *sys.argv[1:]], prog_name="foxhunt")

@@ -1,0 +1,24 @@
+"""`foxhunt backtest`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from foxhunt_lit.errors import InputError
+
+
+def command(
+    bars: Annotated[str, typer.Argument(help="A file, folder or glob of bars.")],
+    decisions: Annotated[Path, typer.Argument(help="timestamp, target, and optionally symbol, seed, order, urgency.")],
+    out: Annotated[Path, typer.Option(help="A new folder for the ledger and the summary.")],
+    settings: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")] = None,
+) -> None:
+    """Price your own decisions, with the simulator that prices the models'."""
+    from foxhunt_lit.experiment.backtest import backtest
+    from foxhunt_lit.experiment.overrides import compose, keys_of, quoted
+
+    given = keys_of(settings or [])
+    if "data" in given:
+        raise InputError("backtest reads its bars from BARS, so data=NAME does not apply.")
+    backtest(compose("backtest", [*(settings or []), f"data.path={quoted(bars)}"]), given, decisions, out)

@@ -1,0 +1,44 @@
+"""`foxhunt train` and `python train.py`."""
+
+import os
+import sys
+from typing import TYPE_CHECKING
+
+import typer
+
+if TYPE_CHECKING:
+    from omegaconf import DictConfig
+
+
+def command(context: typer.Context) -> None:
+    """Train a model walk-forward: foxhunt train model=ppo [KEY=VALUE ...]"""
+    import hydra
+
+    from foxhunt_lit.experiment.overrides import for_hydra, hydra_errors, shipped
+
+    # Hydra's parser wants all the settings in one unbroken row.
+    flags = [argument for argument in context.args if argument in ("-m", "--multirun")]
+    rest = [for_hydra(argument, bool(flags)) for argument in context.args if argument not in flags]
+    sys.argv[1:] = [*flags, *rest]
+    # Otherwise Hydra prints any failure itself and exits with 1.
+    os.environ["HYDRA_FULL_ERROR"] = "1"
+    with hydra_errors():
+        hydra.main(str(shipped("conf")), "train", version_base="1.3")(run)()
+
+
+def run(composed: "DictConfig") -> None:
+    from hydra.core.hydra_config import HydraConfig
+
+    from foxhunt_lit.experiment.config import RunConfig
+    from foxhunt_lit.experiment.overrides import keys_of, to_plain
+
+    config, given = to_plain(composed), keys_of(HydraConfig.get().overrides.task)
+    if config["resume"] is not None:
+        from foxhunt_lit.experiment.resume import resume
+
+        resume(config, given)
+    else:
+        parsed = RunConfig.parse(config)
+        from foxhunt_lit.experiment.runner import Job, train
+
+        train(Job.prepare(parsed, given))

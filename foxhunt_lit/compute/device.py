@@ -1,0 +1,82 @@
+"""Choosing the device, aloud, and tuning the process for it."""
+
+import ctypes
+import os
+import platform
+import shutil
+import subprocess
+import warnings
+from dataclasses import dataclass
+
+import torch
+
+from foxhunt_lit.errors import InputError
+
+
+@dataclass(frozen=True)
+class Device:
+    accelerator: str
+    name: str
+    index: int = 0
+    warnings: tuple[str, ...] = ()
+
+
+def choose_device(accelerator: str, index: int = 0) -> Device:
+    """`accelerator` is auto, cpu, gpu or cuda. A GPU that was asked for is never replaced by the CPU."""
+    cpu = f"{torch.get_num_threads()} threads"
+    if accelerator == "cpu":
+        return Device("cpu", cpu)
+    if (obstacle := _gpu_obstacle(index)) is None:
+        return Device("cuda", torch.cuda.get_device_name(index), index)
+    if accelerator != "auto":
+        raise InputError(
+            f"trainer.accelerator={accelerator}, but no GPU can be used: {obstacle}.\n"
+            "Install a CUDA build of torch that fits the driver, or pass trainer.accelerator=cpu."
+        )
+    unused = tuple(f"training on the CPU, though there is a card ({card}): {obstacle}." for card in _cards()[:1])
+    return Device("cpu", cpu, warnings=unused)
+
+
+def _gpu_obstacle(index: int) -> str | None:
+    if torch.version.cuda is None:
+        return f"torch {torch.__version__} was built without CUDA"
+    with warnings.catch_warnings(record=True) as complaints:
+        warnings.simplefilter("always")
+        if not torch.cuda.is_available():
+            if complaints:
+                return str(complaints[0].message).splitlines()[0]
+            if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+                return f"CUDA sees no card, with CUDA_VISIBLE_DEVICES={visible!r}"
+            return f"CUDA {torch.version.cuda} finds no card with a working driver"
+        if index >= torch.cuda.device_count():
+            return f"there is no card {index}; CUDA sees {torch.cuda.device_count()}"
+        try:
+            # A card too old or too new for this build is listed as available, and fails at its first kernel.
+            torch.ones(2, device=f"cuda:{index}").sum().item()
+        except RuntimeError as error:
+            return str(error).splitlines()[0]
+    return None
+
+
+def _cards() -> list[str]:
+    """The cards that the driver knows of, whatever torch makes of them."""
+    if (tool := shutil.which("nvidia-smi")) is None:
+        return []
+    query = [tool, "--query-gpu=name", "--format=csv,noheader"]
+    try:
+        answer = subprocess.run(query, capture_output=True, text=True, timeout=10, check=False)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return [f"nvidia-smi failed: {error}"]
+    return answer.stdout.splitlines() if answer.returncode == 0 else []
+
+
+def tune_process(device: Device) -> None:
+    """Settings that reach the whole process, and so belong to a run and not to a model."""
+    if device.accelerator == "cuda":
+        torch.set_float32_matmul_precision("high")
+    elif platform.libc_ver()[0] == "glibc":
+        # By default glibc hands each freed activation back to the kernel, and page faults then cost a third of a step.
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**28)
+        libc.mallopt(mmap_threshold, 2**25)

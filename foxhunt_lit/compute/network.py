@@ -1,0 +1,53 @@
+"""A multilayer perceptron for every member at once, as a function of one flat row of weights each."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from foxhunt_lit.compute import streams
+
+Activation = Literal["relu", "tanh"]
+# Rows are padded to a multiple of this, since a GPU's fast matrix kernels need aligned addresses.
+ALIGNMENT = 16
+
+
+@dataclass(frozen=True)
+class MLP:
+    widths: tuple[int, ...]
+    activation: Activation
+
+    @property
+    def pieces(self) -> list[int]:
+        """The lengths of each layer's matrix and bias within a row, and then of the padding."""
+        pieces = [size for inputs, outputs in pairwise(self.widths) for size in (inputs * outputs, outputs)]
+        return [*pieces, -sum(pieces) % ALIGNMENT]
+
+    @property
+    def size(self) -> int:
+        return sum(self.pieces)
+
+    def initial(self, key: Tensor, output_gain: float) -> Tensor:
+        """Normal matrices that keep the signal's size from layer to layer, and zero biases: [member, size]."""
+        gains = [2**0.5 if self.activation == "relu" else 1.0] * (len(self.widths) - 2) + [output_gain]
+        scales = [scale for gain, inputs in zip(gains, self.widths, strict=False) for scale in (gain / inputs**0.5, 0)]
+        return streams.normal(key, self.size).float() * self.spread([*scales, 0.0]).to(key.device)
+
+    def spread(self, values: list[float]) -> Tensor:
+        """A row with one value throughout each of `pieces`."""
+        return torch.tensor(values).repeat_interleave(torch.tensor(self.pieces))
+
+    def __call__(self, weights: Tensor, inputs: Tensor) -> Tensor:
+        """[member, size], [member, sample, input] -> [member, output, sample].
+
+        Samples lie along the last axis throughout, because a reduction over a handful of outputs is slow there.
+        """
+        pieces, signal = weights.split(self.pieces, dim=1), inputs.mT
+        for layer, width in enumerate(self.widths[1:]):
+            if layer:
+                signal = signal.relu_() if self.activation == "relu" else signal.tanh_()
+            matrix, bias = pieces[2 * layer].unflatten(1, (width, -1)), pieces[2 * layer + 1][..., None]
+            signal = torch.bmm(matrix, signal).add_(bias)
+        return signal.float()

@@ -1,0 +1,45 @@
+"""AdamW for each member alone, with gradient clipping and a guard against non-finite numbers."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+
+
+class AdamState(NamedTuple):
+    """Updated in place. The first three are [member, size], and the others [member, 1]."""
+
+    weights: Tensor
+    momentum: Tensor
+    variance: Tensor
+    updates: Tensor
+    healthy: Tensor
+
+
+def adam_step(state: AdamState, gradient: Tensor, rate: Tensor, decay: Tensor, max_norm: Tensor) -> Tensor:
+    """Takes a step and returns the gradient's norm. A member whose gradient is not finite stops for good."""
+    norm = torch.linalg.vector_norm(gradient, dim=1, keepdim=True)
+    healthy = state.healthy.logical_and_(norm.isfinite())
+    gradient = (gradient * (max_norm / (norm + 1e-6)).clamp(max=1)).nan_to_num_(0.0, 0.0, 0.0)
+    rate = rate * healthy
+    updates = state.updates.add_(healthy)
+    state.momentum.lerp_(gradient, 1 - BETA1)
+    state.variance.lerp_(gradient.square_(), 1 - BETA2)
+    # Both of Adam's bias corrections fold into the step size.
+    count = updates.clamp(min=1)
+    size = rate * (1 - BETA2**count).sqrt() / (1 - BETA1**count)
+    state.weights.mul_(1 - rate * decay).addcdiv_(state.momentum * size, state.variance.sqrt().add_(EPSILON), value=-1)
+    return norm[:, 0]
+
+
+class StepCounter(torch.optim.Optimizer):
+    """Runs a closure and nothing else. Lightning counts steps by optimiser calls, and would miss a graph's."""
+
+    def __init__(self, parameter: Tensor) -> None:
+        super().__init__([parameter], {})
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        return None if closure is None else closure()

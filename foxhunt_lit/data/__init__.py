@@ -1,0 +1,1 @@
+"""From files to bars, features and folds. Only `datamodule` needs torch."""

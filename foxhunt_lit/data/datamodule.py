@@ -1,0 +1,116 @@
+"""The walk-forward DataModule: all symbols and folds in one feature tensor and one price tensor."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import lightning
+import numpy as np
+import torch
+from torch import Tensor
+
+from foxhunt_lit.data.bars import FIELDS, History, Ints, iso
+from foxhunt_lit.data.features import feature_names, features
+from foxhunt_lit.data.folds import Fold, Folds
+from foxhunt_lit.errors import InputError
+
+Period = Literal["train", "validation", "test"]
+FEATURE_LIMIT = 5.0
+
+
+@dataclass(frozen=True)
+class Scaler:
+    """Standardises features, with a leading axis of folds or of members: [k, 1, feature]."""
+
+    mean: Tensor
+    gain: Tensor
+
+    def __call__(self, raw: Tensor) -> Tensor:
+        return ((raw - self.mean) * self.gain).clamp(-FEATURE_LIMIT, FEATURE_LIMIT)
+
+    def __getitem__(self, folds: Tensor) -> "Scaler":
+        return Scaler(self.mean[folds], self.gain[folds])
+
+
+class WalkForward(lightning.LightningDataModule):
+    """Holds the data on the training device. Folds, episodes and windows are row indices into it.
+
+    `horizon` is how many bars a label looks ahead from the next open. Whatever `folds.gap` says, each symbol
+    leaves enough of its own bars between periods that no label reaches the next one.
+    """
+
+    def __init__(self, history: History, folds: Folds | None = None, horizon: int = 1) -> None:
+        super().__init__()
+        self.history = history
+        self.folds = (folds or Folds()).cut(history.timeline)
+        self.feature_names = feature_names(history.symbols[0])
+        self.rows = _rows(history, self.folds, horizon)
+        """For each period, every fold's and symbol's first row and the row after its last: [fold, symbol, 2]."""
+        self.features = torch.from_numpy(np.concatenate([features(bars) for bars in history.symbols]))
+        self.prices = torch.from_numpy(np.stack([history.column(name) for name in FIELDS], axis=-1))
+        self.scaler = _fit_scaler(self.features, self.rows["train"])
+
+    def setup(self, stage: str) -> None:
+        if self.trainer is not None:
+            device = self.trainer.strategy.root_device
+            self.features, self.prices = self.features.to(device), self.prices.to(device)
+            self.scaler = Scaler(self.scaler.mean.to(device), self.scaler.gain.to(device))
+
+    # A step draws its own rows on the device, so the loaders only count steps, and the model says how many.
+    def train_dataloader(self) -> Any:
+        assert self.trainer is not None
+        return self.trainer.lightning_module.train_dataloader()
+
+    def val_dataloader(self) -> Any:
+        assert self.trainer is not None
+        return self.trainer.lightning_module.val_dataloader()
+
+    def state_dict(self) -> dict[str, Any]:
+        """What a checkpoint needs in order to read new bars as training did."""
+        return {"features": self.feature_names, "mean": self.scaler.mean.cpu(), "gain": self.scaler.gain.cpu()}
+
+    def describe(self, fold: int) -> dict[str, dict[str, Any]]:
+        """The first time, last time and number of bars of each of a fold's periods."""
+        times, periods = self.history.column("time"), {}
+        for period, rows in self.rows.items():
+            start, stop = rows[fold, rows[fold, :, 1] > rows[fold, :, 0]].T
+            periods[str(period)] = {
+                "first_ts": iso(times[start].min()),
+                "last_ts": iso(times[stop - 1].max()),
+                "rows": int((stop - start).sum()),
+            }
+        return periods
+
+
+def _rows(history: History, folds: list[Fold], horizon: int) -> dict[Period, Ints]:
+    edges = np.append(history.timeline, history.timeline[-1] + 1)
+
+    def locate(period: Period) -> Ints:
+        times = edges[[[getattr(fold, period).start, getattr(fold, period).stop] for fold in folds]]
+        # A symbol's first bar has no close before it, so nothing can be decided for it or earned in it.
+        return np.stack([np.searchsorted(bars.time, times).clip(min=1) for bars in history.symbols], axis=1)
+
+    rows: dict[Period, Ints] = {"train": locate("train"), "validation": locate("validation"), "test": locate("test")}
+    purges: list[tuple[Period, Period]] = [("validation", "test"), ("train", "validation")]
+    for earlier, later in purges:
+        start, stop = rows[earlier][..., 0], rows[earlier][..., 1]
+        stop[:] = np.maximum(start, np.minimum(stop, rows[later][..., 0] - horizon - 1))
+    for period, bounds in rows.items():
+        if (np.diff(bounds).sum(axis=(1, 2)) < 2).any():
+            raise InputError(
+                f"too few bars: a {period} period is empty once labels of {horizon} bars are kept apart.\n"
+                f"Bring more data, or raise folds.{period}."
+            )
+    return {period: bounds + history.offsets[:-1, None] for period, bounds in rows.items()}
+
+
+def _fit_scaler(table: Tensor, train: Ints) -> Scaler:
+    means, gains = [], []
+    for fold in train:
+        chunks = [chunk for start, stop in fold for chunk in table[start:stop].split(2**16)]
+        count = sum(map(len, chunks))
+        mean = torch.stack([chunk.double().sum(0) for chunk in chunks]).sum(0) / count
+        deviation = (torch.stack([(chunk - mean).square().sum(0) for chunk in chunks]).sum(0) / count).sqrt()
+        means.append(mean)
+        # A feature that never varied in training taught the model nothing, so it stays at zero afterwards too.
+        gains.append(torch.where(deviation > 1e-9 * mean.abs(), 1 / deviation, 0.0))
+    return Scaler(torch.stack(means)[:, None].float(), torch.stack(gains)[:, None].float())

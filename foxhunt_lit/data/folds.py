@@ -1,0 +1,100 @@
+"""Walk-forward folds, cut at the same times for every symbol.
+
+rolling    |--- train ---| |- validation -| |- test -|
+                      |--- train ---| |- validation -| |- test -|
+expanding  |--- train ---| |- validation -| |- test -|
+           |-------- train ---------| |- validation -| |- test -|
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import PlainValidator
+
+from foxhunt_lit.data.bars import Ints
+from foxhunt_lit.data.durations import nanoseconds
+from foxhunt_lit.errors import InputError
+from foxhunt_lit.settings import Count, Settings
+
+TESTED_SHARE = 0.4
+VALIDATION_SHARE = 0.1
+FEWEST_BARS = {"train": 100, "validation": 10, "test": 10}
+
+
+def _size(value: object) -> int | str:
+    if isinstance(value, str):
+        nanoseconds(value)
+        return value
+    if type(value) is int and value >= 0:
+        return value
+    raise ValueError("write a number of bars, or a duration such as 90d")
+
+
+Size = Annotated[int | str, PlainValidator(_size)]
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Three periods, as positions on a timeline."""
+
+    train: range
+    validation: range
+    test: range
+
+
+class Folds(Settings):
+    """How to cut a timeline. The test periods adjoin, and the last one ends with the data.
+
+    Unset sizes test the last 40% of the bars, validate on 10% before each test, and train on what is left.
+    """
+
+    count: Count = 4
+    mode: Literal["expanding", "rolling"] = "expanding"
+    train: Size | None = None
+    validation: Size | None = None
+    test: Size | None = None
+    gap: Size = 10
+
+    def cut(self, timeline: Ints) -> list[Fold]:
+        test_size = int(len(timeline) * TESTED_SHARE / self.count) if self.test is None else self.test
+        validation_size = int(len(timeline) * VALIDATION_SHARE) if self.validation is None else self.validation
+        tests: list[range] = []
+        for _ in range(self.count):
+            test = _ending_at(timeline, tests[0].start if tests else len(timeline), test_size)
+            tests.insert(0, self._long_enough(test, "test", timeline))
+
+        folds: list[Fold] = []
+        for test in tests:
+            validation = _ending_at(timeline, _ending_at(timeline, test.start, self.gap).start, validation_size)
+            self._long_enough(validation, "validation", timeline)
+            stop = _ending_at(timeline, validation.start, self.gap).start
+            if not folds:
+                train = range(stop) if self.train is None else _ending_at(timeline, stop, self.train)
+            elif self.mode == "expanding":
+                train = range(folds[0].train.start, stop)
+            else:
+                train = _ending_at(timeline, stop, len(folds[0].train) if self.train is None else self.train)
+            folds.append(Fold(self._long_enough(train, "train", timeline), validation, test))
+        return folds
+
+    def _long_enough(self, period: range, name: str, timeline: Ints) -> range:
+        if period.start < 0:
+            problem = f"a {name} period would start before the data does"
+        elif len(period) < FEWEST_BARS[name]:
+            problem = f"a {name} period would have {len(period)} bars, and needs at least {FEWEST_BARS[name]}"
+        else:
+            return period
+        raise InputError(
+            f"too few bars for {self.count} folds: with {len(timeline):,} bars, {problem}.\n"
+            "Bring more data, or change folds.count, folds.train, folds.validation, folds.test or folds.gap."
+        )
+
+
+def _ending_at(timeline: Ints, stop: int, size: int | str) -> range:
+    """The period of `size` just before position `stop`. Its start is negative if the timeline is too short."""
+    if isinstance(size, int):
+        return range(stop - size, stop)
+    before = int(timeline[max(stop - 1, 0)]) - nanoseconds(size)
+    fits = stop > 0 and before >= 2 * int(timeline[0]) - int(timeline[min(1, len(timeline) - 1)])
+    return range(int(np.searchsorted(timeline, before, side="right")) if fits else -1, stop)

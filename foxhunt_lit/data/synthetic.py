@@ -1,0 +1,100 @@
+"""Made-up markets with a known edge, or none, for proving that a model learns."""
+
+import math
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from foxhunt_lit.data.bars import DAY, Bars, Floats, History, Ints
+from foxhunt_lit.data.durations import LONGEST, Duration, nanoseconds
+from foxhunt_lit.settings import Count, Number, Positive, Seed, Settings
+
+START = int(np.datetime64("2020-01-06", "ns").astype(np.int64))
+MOST_ROWS = 20_000_000
+# GARCH(1, 1) weights: a shock to volatility halves in about 35 bars.
+REACTION, PERSISTENCE = 0.05, 0.93
+
+
+class Synthetic(Settings):
+    """Each bar's return is its volatility times (`strength` x a signal of unit size + noise).
+
+    The signal is known at the close before. By `edge`, it is:
+
+    - `column`: the extra column `signal`, which forgets its past over about `memory` bars;
+    - `returns`: the last `memory` returns (momentum, or reversal if `strength` is negative);
+    - `time_of_day`: a daily wave;
+    - `nonlinear`: high where `signal` is far from zero, low where it is near;
+    - `interaction`: `signal`, with the sign of the extra column `context`;
+    - `none`: zero, which leaves a martingale.
+    """
+
+    edge: Literal["none", "column", "returns", "time_of_day", "nonlinear", "interaction"] = "column"
+    strength: Annotated[Number, Field(ge=-1, le=1)] = 0.15
+    memory: Count = 5
+    volatility_bps: Annotated[Positive, Field(le=500)] = 20.0
+    bars: Count = 40_000
+    bar_size: Duration = "5min"
+    symbols: Count = 1
+    seed: Seed = 0
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        if self.bars * self.symbols > MOST_ROWS:
+            raise ValueError(f"data.bars times data.symbols may be at most {MOST_ROWS:,}")
+        if self.bars * nanoseconds(self.bar_size) > LONGEST:
+            raise ValueError("data.bars of data.bar_size may span at most 200 years")
+        return self
+
+    def load(self) -> History:
+        return History(tuple(self.plant(index)[0] for index in range(self.symbols)), f"synthetic-{self.edge}")
+
+    def plant(self, symbol: int = 0) -> tuple[Bars, Floats]:
+        """A symbol's bars, and the true expected return of the bar after each."""
+        random = np.random.default_rng([self.seed, symbol])
+        time = START + nanoseconds(self.bar_size) * np.arange(self.bars)
+        extra = {name: self._wander(random) for name in ("signal", "context")}
+        returns, volatility, drift = self._returns(self._signal(time, extra, random), random)
+        close = 100 * np.cumprod(1 + returns)
+        open_ = np.r_[100.0, close[:-1]]
+        # The extremes of a Brownian bridge from the open to the close.
+        move = np.log(close / open_)
+        up, down = np.sqrt(move**2 + 2 * volatility**2 * random.exponential(size=(2, self.bars)))
+        high, low = open_ * np.exp((move + up) / 2), open_ * np.exp((move - down) / 2)
+        volume = np.ceil(1000 * volatility / volatility[0] * random.lognormal(0, 0.5, self.bars))
+        return Bars(f"SYN{symbol}", time, open_, high, low, close, volume, extra), drift
+
+    def _wander(self, random: np.random.Generator) -> Floats:
+        kept = 1 - 1 / self.memory
+        fresh, values = math.sqrt(1 - kept**2), random.standard_normal(self.bars).tolist()
+        for t in range(1, self.bars):
+            values[t] = kept * values[t - 1] + fresh * values[t]
+        return np.array(values)
+
+    def _signal(self, time: Ints, extra: dict[str, Floats], random: np.random.Generator) -> Floats:
+        phase = random.random()
+        match self.edge:
+            case "column":
+                return extra["signal"]
+            case "time_of_day":
+                return math.sqrt(2) * np.sin(2 * np.pi * (time % DAY / DAY + phase))
+            case "nonlinear":
+                return (np.abs(extra["signal"]) - math.sqrt(2 / math.pi)) / math.sqrt(1 - 2 / math.pi)
+            case "interaction":
+                return extra["signal"] * np.sign(extra["context"])
+            case "none" | "returns":
+                return np.zeros(self.bars)
+
+    def _returns(self, signal: Floats, random: np.random.Generator) -> tuple[Floats, Floats, Floats]:
+        """Each bar's return and volatility, and the next bar's drift."""
+        usual = (self.volatility_bps / 1e4) ** 2
+        returns, volatility, drift = np.zeros((3, self.bars))
+        variance, expected, recent = usual, 0.0, 0.0
+        for t, noise in enumerate(random.standard_normal(self.bars).tolist()):
+            volatility[t] = math.sqrt(variance)
+            returns[t] = expected + volatility[t] * noise
+            variance = (1 - REACTION - PERSISTENCE) * usual + (REACTION * noise**2 + PERSISTENCE) * variance
+            recent += returns[t] - (returns[t - self.memory] if t >= self.memory else 0.0)
+            known = min(max(recent / math.sqrt(variance * self.memory), -3), 3) if self.edge == "returns" else signal[t]
+            drift[t] = expected = self.strength * math.sqrt(variance) * known
+        return returns, volatility, drift

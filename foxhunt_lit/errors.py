@@ -1,0 +1,17 @@
+"""The failures that a user can act on. The command line turns each into a message and an exit status."""
+
+
+class InputError(Exception):
+    """Bad data or settings, or a device that cannot be used. The message names the cause and the fix."""
+
+
+class TrainingError(Exception):
+    """Training started and produced no usable model."""
+
+
+class Interrupted(BaseException):
+    """SIGINT or SIGTERM arrived. Unlike KeyboardInterrupt, it passes through Lightning unchanged."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.exit_status = 128 + signal_number

@@ -1,0 +1,56 @@
+"""A summary as the terminal shows it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from foxhunt_lit import terminal
+
+MOST_SYMBOLS_SHOWN = 5
+
+
+def figure(value: float | None, form: str) -> str:
+    if value is None:
+        return "n/a"
+    return format(value, form) if abs(value) < 1e4 or "%" not in form else f"{100 * value:.1e}%"
+
+
+def show_results(summary: Mapping[str, Any]) -> None:
+    """The model beside buy-and-hold, by fold and overall; then the costs in force, and any warnings."""
+
+    def row(label: str, start: str, own: Mapping[str, Any], held: Mapping[str, Any]) -> list[str]:
+        return [label, start[:10], *_figures(own), figure(own["turnover"], ",.0f"), *_figures(held)]
+
+    folds = summary["folds"]
+    rows = [row(str(fold["fold"]), fold["test"]["first_ts"], fold["test"], fold["buy_and_hold"]) for fold in folds]
+    overall = row("all", folds[0]["test"]["first_ts"], summary["test"], summary["baselines"]["buy_and_hold"])
+    own = [f"{summary['model']}\nreturn", "Sharpe", "drawdown", "turnover"]
+    headings = ["fold", "test from", *own, "buy & hold\nreturn", "Sharpe", "drawdown"]
+    terminal.show_table(headings, [*rows, overall] if len(rows) > 1 else [overall], left=2, bold_last=True)
+
+    if len(summary["seeds"]) > 1:
+        ratios = ", ".join(figure(seed["test"]["sharpe"], ".2f") for seed in summary["seeds"])
+        terminal.say("seeds", f"Sharpe {ratios}; the table shows their equal mix", terminal.out)
+    for costs in summary["costs"][:MOST_SYMBOLS_SHOWN]:
+        terminal.say("costs", _costs(costs), terminal.out)
+    if (more := len(summary["costs"]) - MOST_SYMBOLS_SHOWN) > 0:
+        terminal.say("costs", f"and {more} more symbols in summary.json", terminal.out)
+    if summary["assumed_costs"]:
+        keys = ", ".join(summary["assumed_costs"])
+        terminal.say("", f"Assumed from a preset: {keys}. Set your own with market.KEY=VALUE.", terminal.out)
+    for warning in summary["warnings"]:
+        terminal.warn(warning)
+
+
+def _figures(metrics: Mapping[str, Any]) -> list[str]:
+    forms = {"total_return": "+.1%", "sharpe": ".2f", "max_drawdown": ".1%"}
+    return [figure(metrics[name], form) for name, form in forms.items()]
+
+
+def _costs(costs: Mapping[str, Any]) -> str:
+    by_tick = costs["spread_assumed"] and costs["half_tick_bps"] > costs["half_spread_bps"]
+    spread = f"{costs['half_tick_bps']:.2g} bp (half a tick)" if by_tick else f"{costs['half_spread_bps']:g} bp"
+    tick = f"tick {costs['tick_size']:g}" if costs["tick_size"] else "no tick"
+    return (
+        f"{costs['symbol']}: fee {costs['fee_bps']:g} bp, maker {costs['maker_fee_bps']:g} bp, "
+        f"half spread {spread}, slippage {costs['slippage_bps']:g} bp, {tick}"
+    )

@@ -1,0 +1,57 @@
+"""Pricing the user's own decisions."""
+
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from foxhunt_lit.data.readers.files import BarFiles
+from foxhunt_lit.evaluation.summary import summarise
+from foxhunt_lit.experiment import record
+from foxhunt_lit.experiment.config import Config, assumed_costs, parse_source, resolve_source
+from foxhunt_lit.experiment.folder import FORMAT_VERSION, RunFolder, require_unused, write_yaml
+from foxhunt_lit.market.costs import Market
+from foxhunt_lit.market.decision_file import read_decisions
+from foxhunt_lit.market.fills import Tape
+from foxhunt_lit.market.ledger import run_account
+from foxhunt_lit.settings import Settings, build
+from foxhunt_lit.tracking.address import Tracking
+from foxhunt_lit.tracking.provenance import provenance
+from foxhunt_lit.tracking.store import Store
+
+
+class _Sections(Settings):
+    data: Any
+    market: Any
+    tracking: Any
+
+
+def backtest(config: Config, given: Iterable[str], decisions_file: Path, out: Path) -> dict[str, Any]:
+    """Writes the same ledger and summary as a training run, and returns the summary."""
+    began, sections = time.perf_counter(), build(_Sections, config, "")
+    source, market = parse_source(sections.data), build(Market, sections.market, "market")
+    tracking = build(Tracking, sections.tracking, "tracking")
+    require_unused(out)
+    assert isinstance(source, BarFiles)
+    history = source.load()
+    tape = Tape(history, market)
+    accounts = [run_account(tape, each) for each in read_decisions(decisions_file, history, source.timezone)]
+    summary = {"model": "backtest", "device": "cpu", **summarise(tape, accounts)}
+    summary |= {"assumed_costs": assumed_costs(market, given), "timing": {"seconds": time.perf_counter() - began}}
+    if left_out := len(history.symbols) - len({account.decisions.symbol for account in accounts}):
+        summary["warnings"].append(f"{left_out} of {len(history.symbols)} symbols have no decisions and are left out.")
+
+    store = Store(tracking)
+    settings = {
+        "decisions": str(decisions_file.absolute()),
+        "data": resolve_source(source),
+        "market": market.model_dump(mode="json"),
+        "tracking": tracking.model_dump(mode="json"),
+    }
+    name, tags = tracking.run_name or f"backtest {history.name}", provenance(history, "backtest", "cpu")
+    with RunFolder(out).held(new=True) as folder, record.ending(store.start(name, settings, tags)) as run:
+        record.announce_data(history)
+        write_yaml(folder.config, {"format_version": FORMAT_VERSION, **settings})
+        record.keep(summary, accounts, history, folder, run)
+    record.show(summary, folder, store)
+    return summary

@@ -1,0 +1,183 @@
+"""A run's config, checked. Nothing here needs torch until a model is built."""
+
+import importlib
+import inspect
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from foxhunt_lit.data.folds import Folds
+from foxhunt_lit.data.readers.files import BarFiles
+from foxhunt_lit.data.synthetic import Synthetic
+from foxhunt_lit.errors import InputError
+from foxhunt_lit.market.costs import Market
+from foxhunt_lit.settings import Count, Name, Seed, Settings, Whole, build
+from foxhunt_lit.tracking.address import Tracking
+
+if TYPE_CHECKING:
+    from foxhunt_lit.agents.agent import Agent
+
+Config = Mapping[str, Any]
+COST_KEYS = ("fee_bps", "maker_fee_bps", "half_spread_bps", "slippage_bps")
+INSTEAD = {
+    "gradient_clip_val": "Each member is clipped alone: set model.max_grad_norm.",
+    "accumulate_grad_batches": "Set model.batch_size.",
+    "max_steps": "Set trainer.max_epochs and model.steps_per_epoch.",
+    "limit_train_batches": "Set model.steps_per_epoch.",
+    "val_check_interval": "Set trainer.check_val_every_n_epoch.",
+    "default_root_dir": "Set out.",
+}
+
+
+def _precision(value: object) -> object:
+    return {"32": "32-true", "bf16": "bf16-mixed"}.get(str(value), value)
+
+
+def _one_card(value: object) -> object:
+    if value in (1, "auto") or (isinstance(value, list) and len(value) == 1):
+        return value
+    raise ValueError("a run trains on one device: write 1, or [N] for card N")
+
+
+class TrainerSettings(Settings):
+    """The Trainer arguments that a model honours, by Lightning's own names."""
+
+    max_epochs: Count = 20
+    accelerator: Literal["auto", "cpu", "gpu", "cuda"] = "auto"
+    devices: Annotated[Literal[1, "auto"] | list[Whole], BeforeValidator(_one_card)] = 1
+    precision: Annotated[Literal["32-true", "bf16-mixed"], BeforeValidator(_precision)] = "32-true"
+    check_val_every_n_epoch: Count = 1
+    enable_progress_bar: bool = True
+
+    @property
+    def card(self) -> int:
+        return self.devices[0] if isinstance(self.devices, list) else 0
+
+
+class Checkpointing(Settings):
+    every_n_epochs: Count = 1
+
+
+class _TopLevel(Settings):
+    seed: Seed = 0
+    seeds: Annotated[Count, Field(le=4096)] | None = None
+    out: Name | None = None
+    resume: Name | None = None
+    model: Any
+    data: Any
+    folds: Any
+    market: Any
+    trainer: Any
+    checkpoint: Any
+    tracking: Any
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    model: dict[str, Any]
+    data: BarFiles | Synthetic
+    folds: Folds
+    market: Market
+    trainer: TrainerSettings
+    checkpoint: Checkpointing
+    tracking: Tracking
+    seeds: range
+    out: Path | None
+
+    @staticmethod
+    def parse(config: Config) -> "RunConfig":
+        top = build(_TopLevel, config, "")
+        data, market = parse_source(top.data), build(Market, top.market, "market")
+        folds, trainer = build(Folds, top.folds, "folds"), _parse_trainer(top.trainer)
+        kind = _model_class(top.model)
+        parameters = inspect.signature(kind).parameters.values()
+        defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
+        for supplied_by_the_run in ("seeds", "market", "environment"):
+            defaults.pop(supplied_by_the_run, None)
+        parsed = RunConfig(
+            model={"_target_": top.model["_target_"], **defaults, **top.model},
+            data=data,
+            folds=folds,
+            market=market,
+            trainer=trainer,
+            checkpoint=build(Checkpointing, top.checkpoint, "checkpoint"),
+            tracking=build(Tracking, top.tracking, "tracking"),
+            seeds=range(top.seed, top.seed + (top.seeds or kind.default_seeds)),
+            out=Path(top.out).expanduser() if top.out else None,
+        )
+        if parsed.build_model().trials > 1:
+            raise InputError("a run takes one value for each model setting.\nFor a grid, write: -m model.lr=1e-3,1e-4")
+        return parsed
+
+    @property
+    def model_name(self) -> str:
+        return str(self.model["_target_"]).rpartition(".")[2].lower()
+
+    def build_model(self, **changes: Any) -> "Agent":
+        arguments = {key: value for key, value in self.model.items() if key != "_target_"} | changes
+        given = {"seeds": tuple(self.seeds), "market": self.market, "environment": None}
+        return build(_model_class(self.model), arguments, "model", **given)
+
+    def resolved(self) -> dict[str, Any]:
+        """Every value in force, as plain data that `parse` reads back."""
+        groups = ("folds", "market", "trainer", "checkpoint", "tracking")
+        return {
+            "seed": self.seeds.start,
+            "seeds": len(self.seeds),
+            "model": self.model,
+            "data": resolve_source(self.data),
+            **{name: getattr(self, name).model_dump(mode="json") for name in groups},
+        }
+
+
+def parse_source(section: Config) -> BarFiles | Synthetic:
+    kind = _target(section, "data")
+    if kind not in (BarFiles, Synthetic):
+        raise InputError(f"data._target_={section['_target_']} is not a source of bars.")
+    source: BarFiles | Synthetic = build(kind, {k: v for k, v in section.items() if k != "_target_"}, "data")
+    return source
+
+
+def resolve_source(source: BarFiles | Synthetic) -> dict[str, Any]:
+    section = {"_target_": f"foxhunt_lit.{type(source).__name__}", **source.model_dump(mode="json")}
+    if isinstance(source, BarFiles) and source.path is not None:
+        section["path"] = str(source.path.expanduser().absolute())
+    return section
+
+
+def assumed_costs(market: Market, given: Iterable[str]) -> list[str]:
+    """The cost keys that came from a preset, where `given` holds the keys that the user set."""
+    own = {*given, *(["market.half_spread_bps"] if market.half_spread_bps is not None else [])}
+    return [key for key in COST_KEYS if f"market.{key}" not in own]
+
+
+def _target(section: Config, name: str) -> Any:
+    if not isinstance(section, Mapping) or "_target_" not in section:
+        raise InputError(f"{name} names no class.\nGive its YAML file a _target_.")
+    module, _, attribute = str(section["_target_"]).rpartition(".")
+    try:
+        return getattr(importlib.import_module(module), attribute)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"{name}._target_={section['_target_']} cannot be imported: {error}.") from error
+
+
+def _model_class(section: Config) -> "type[Agent]":
+    from foxhunt_lit.agents.agent import Agent
+
+    kind = _target(section, "model")
+    if not (isinstance(kind, type) and issubclass(kind, Agent)):
+        raise InputError(f"model._target_={section['_target_']} is not a model.")
+    return kind
+
+
+def _parse_trainer(section: Config) -> TrainerSettings:
+    if isinstance(section, Mapping) and (others := [key for key in section if key not in TrainerSettings.model_fields]):
+        from lightning import Trainer
+
+        if others[0] in inspect.signature(Trainer).parameters:
+            advice = INSTEAD.get(others[0], f"The Trainer settings here are: {', '.join(TrainerSettings.model_fields)}.")
+            raise InputError(f"trainer.{others[0]} cannot be honoured by this model.\n{advice}")
+    return build(TrainerSettings, section, "trainer")

@@ -1,0 +1,63 @@
+"""One `Trainer.fit`, quietly."""
+
+import logging
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.warnings import PossibleUserWarning
+
+from foxhunt_lit.agents.agent import Agent
+from foxhunt_lit.compute.device import Device, tune_process
+from foxhunt_lit.data.datamodule import WalkForward
+from foxhunt_lit.errors import TrainingError
+from foxhunt_lit.experiment.checkpoints import AtomicCheckpointIO
+from foxhunt_lit.experiment.config import TrainerSettings
+
+
+def fit(
+    model: Agent,
+    data: WalkForward,
+    settings: TrainerSettings,
+    device: Device,
+    *,
+    logger: Logger | None = None,
+    callbacks: Sequence[Callback] = (),
+    checkpoint: Path | None = None,
+) -> None:
+    tune_process(device)
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    with warnings.catch_warnings():
+        # Advice on loader workers and idle GPUs, and torch's notices to Lightning, are nothing a user can act on.
+        warnings.filterwarnings("ignore", category=PossibleUserWarning)
+        warnings.filterwarnings("ignore", message=".*LeafSpec.*")
+        trainer = Trainer(
+            accelerator=device.accelerator,
+            devices=[device.index] if device.accelerator == "cuda" else 1,
+            precision=settings.precision,
+            max_epochs=settings.max_epochs,
+            check_val_every_n_epoch=settings.check_val_every_n_epoch,
+            logger=logger or False,
+            callbacks=list(callbacks),
+            # Naming the environment keeps Lightning from taking a Slurm job for a distributed one.
+            plugins=[AtomicCheckpointIO(), LightningEnvironment()],
+            enable_checkpointing=any(isinstance(callback, Checkpoint) for callback in callbacks),
+            enable_progress_bar=False,
+            enable_model_summary=False,
+            num_sanity_val_steps=0,
+        )
+        try:
+            trainer.fit(model, data, ckpt_path=checkpoint)
+        except (MemoryError, RuntimeError) as error:
+            if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+                raise TrainingError(
+                    f"out of memory on {device.accelerator}.\n"
+                    "Lower seeds, folds.count, model.environments, model.rollout_steps or model.width."
+                ) from error
+            raise

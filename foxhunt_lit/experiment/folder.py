@@ -1,0 +1,134 @@
+"""The run folder: claiming one, and writing its files whole or not at all."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.parquet
+import yaml
+from filelock import FileLock, Timeout
+
+from foxhunt_lit.errors import InputError
+from foxhunt_lit.terminal import hide_passwords
+
+FORMAT_VERSION = 1
+LOCK = ".lock"
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only once it is complete and on disk."""
+    draft = path.with_name(f".{path.name}.partial")
+    try:
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, contents: Mapping[str, Any]) -> None:
+    with atomic(path) as file:
+        file.write(json.dumps({"format_version": FORMAT_VERSION, **contents}, indent=2, allow_nan=False).encode() + b"\n")
+
+
+def write_yaml(path: Path, contents: Mapping[str, Any]) -> None:
+    text = yaml.safe_dump(dict(contents), sort_keys=False, allow_unicode=True)
+    with atomic(path) as file:
+        file.write(hide_passwords(text).encode())
+
+
+def write_parquet(path: Path, table: pa.Table) -> None:
+    with atomic(path) as file:
+        pyarrow.parquet.write_table(table, file)
+
+
+def read_stored(path: Path) -> dict[str, Any]:
+    """A JSON or YAML file of ours, without its format version."""
+    try:
+        text = path.read_text(encoding="utf-8")
+        contents: dict[str, Any] = json.loads(text) if path.suffix == ".json" else yaml.safe_load(text)
+        check_version(contents.pop("format_version"), path)
+    except (OSError, ValueError, yaml.YAMLError, KeyError, AttributeError, TypeError) as error:
+        raise InputError(f"{path} is damaged or is not from a run ({type(error).__name__}: {error}).") from error
+    return contents
+
+
+def check_version(version: int, path: Path) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}.\nUpgrade it.")
+
+
+def fresh_path(label: str) -> Path:
+    """A new, empty folder under outputs/, even for runs that start in the same second."""
+    stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{label}"
+    path, number = Path("outputs", stem), 1
+    with writing_to(path):
+        path.parent.mkdir(exist_ok=True)
+        while True:
+            try:
+                path.mkdir()
+                return path
+            except FileExistsError:
+                number += 1
+                path = path.with_name(f"{stem}_{number}")
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}.\nChoose another folder with out=DIR.") from error
+
+
+def require_unused(path: Path) -> None:
+    if path.exists() and (not path.is_dir() or any(entry.name != LOCK for entry in path.iterdir())):
+        carry_on = f", or carry that run on with resume={path}" if (path / "config.yaml").exists() else ""
+        raise InputError(f"{path} is in use, and nothing is ever overwritten.\nChoose a new folder{carry_on}.")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoints" / "last.ckpt"
+
+    @property
+    def ledger(self) -> Path:
+        return self.path / "ledger.parquet"
+
+    @property
+    def summary(self) -> Path:
+        return self.path / "summary.json"
+
+    @contextmanager
+    def held(self, new: bool) -> Iterator["RunFolder"]:
+        """Keeps other processes out. The lock goes with the process, so a killed run leaves none behind."""
+        lock = FileLock(self.path / LOCK, timeout=0)
+        with writing_to(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except Timeout as error:
+                raise InputError(f"another process is writing to {self.path}.\nWait for it, or end it.") from error
+        try:
+            if new:
+                require_unused(self.path)
+            yield self
+        finally:
+            lock.release()

@@ -1,0 +1,78 @@
+"""Between the user's `key=value` arguments and Hydra."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import hydra
+import yaml
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from foxhunt_lit.errors import InputError
+from foxhunt_lit.settings import suggest
+
+PACKAGE = Path(__file__).resolve().parents[1]
+GROUPS = ("model", "data", "folds", "market", "trainer", "tracking", "experiment")
+TEXT_KEYS = re.compile(r"out|resume|tracking\.\w+|data\.(path|symbol|time_format|columns\.\w+)")
+
+
+def shipped(folder: str) -> Path:
+    """A folder that lies inside an installed package, and beside the package in a checkout."""
+    return PACKAGE / folder if (PACKAGE / folder).is_dir() else PACKAGE.parent / folder
+
+
+def quoted(text: str) -> str:
+    """A value that Hydra takes as this very text."""
+    literal = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+    return QuotedString(literal, Quote.single).with_quotes()
+
+
+def for_hydra(argument: str, multirun: bool = False) -> str:
+    """Quotes names and paths, which Hydra would choke on or take for numbers, and leaves unknown keys to our checks."""
+    key, equals, value = argument.partition("=")
+    name = key.lstrip("+")
+    if not equals or key.startswith(("-", "~", "hydra.")) or "/" in key or "@" in key:
+        return argument
+    if name in GROUPS:
+        return f"{name}={value}"
+    is_list = name == "data.symbol" and value.startswith("[")
+    is_syntax = value == "null" or value.startswith(("'", '"')) or is_list or (multirun and "," in value)
+    return f"++{name}={quoted(value) if TEXT_KEYS.fullmatch(name) and not is_syntax else value}"
+
+
+def keys_of(arguments: Iterable[str]) -> list[str]:
+    return [argument.partition("=")[0].lstrip("+~") for argument in arguments]
+
+
+def to_plain(config: DictConfig) -> dict[str, Any]:
+    return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+
+
+def compose(name: str, arguments: Iterable[str]) -> dict[str, Any]:
+    with hydra_errors(), hydra.initialize_config_dir(str(shipped("conf")), version_base="1.3"):
+        return to_plain(hydra.compose(name, [for_hydra(argument) for argument in arguments]))
+
+
+@contextmanager
+def hydra_errors() -> Iterator[None]:
+    """Words Hydra's complaints as bad input."""
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, name = (error.missing_cfg_file or "").rpartition("/")
+        if not group:
+            raise InputError(str(error).partition("\n")[0]) from error
+        known = error.options or [file.stem for file in (shipped("conf") / group).glob("*.yaml")]
+        raise InputError(f"there is no {group} called {name}.\n{suggest(name, known, f'{group}=')}") from error
+    except OverrideParseException as error:
+        raise InputError(
+            f"{error.override.lstrip('+')} cannot be read as a setting.\n"
+            "Write KEY=VALUE, a list as KEY=[a,b], and odd text in quotes: \"KEY='a (b)'\"."
+        ) from error
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise InputError(str(error).replace("++", "").strip().partition("\n    full_key")[0]) from error

@@ -1,0 +1,58 @@
+"""Keeping a result: in its folder, in MLflow and on the terminal."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from foxhunt_lit import terminal
+from foxhunt_lit.data.bars import History, iso
+from foxhunt_lit.data.overview import overview
+from foxhunt_lit.evaluation.results import show_results
+from foxhunt_lit.experiment.folder import RunFolder, write_json, write_parquet
+from foxhunt_lit.market.ledger import Account, ledger_table
+from foxhunt_lit.tracking.store import Store, TrackedRun
+
+
+@contextmanager
+def ending(run: TrackedRun) -> Iterator[TrackedRun]:
+    """Leaves the run with its true status, however the block ends."""
+    try:
+        yield run
+    except BaseException as error:
+        run.end("FAILED" if isinstance(error, Exception) else "KILLED")
+        raise
+    run.end("FINISHED")
+
+
+def announce_data(history: History) -> None:
+    symbols = history.symbols[0].symbol if len(history.symbols) == 1 else f"{len(history.symbols)} symbols"
+    first, last = (iso(time)[:10] for time in history.timeline[[0, -1]])
+    terminal.say("data", f"{symbols}, {history.offsets[-1]:,} bars from {first} to {last}")
+    for warning in overview(history)["warnings"]:
+        terminal.warn(warning)
+
+
+def keep(
+    summary: Mapping[str, Any], accounts: Sequence[Account], history: History, folder: RunFolder, run: TrackedRun
+) -> None:
+    write_parquet(folder.ledger, ledger_table(accounts, [bars.symbol for bars in history.symbols]))
+    write_json(folder.summary, summary)
+    log_summary(summary, run)
+    run.attach(folder.config, folder.summary, folder.ledger)
+
+
+def log_summary(summary: Mapping[str, Any], run: TrackedRun) -> None:
+    names = list(summary["test"])
+    groups = {"test": summary["test"], "buy_and_hold": summary["baselines"]["buy_and_hold"]}
+    groups |= {f"fold_{fold['fold']}/test": fold["test"] for fold in summary["folds"]}
+    metrics = {f"{group}/{name}": figures[name] for group, figures in groups.items() for name in names}
+    run.log_metrics(metrics | {"time/steps_per_second": summary["timing"].get("steps_per_second")})
+    run.set_tags({"test": {"first_ts": summary["folds"][0]["test"]["first_ts"]}})
+    if summary["warnings"]:
+        run.set_tags({"warnings": "\n".join(summary["warnings"])})
+
+
+def show(summary: Mapping[str, Any], folder: RunFolder, store: Store) -> None:
+    show_results(summary)
+    terminal.say("files", str(folder.path), terminal.out)
+    terminal.say("mlflow", f"{store.uri}; open it with `foxhunt ui`", terminal.out)

@@ -1,0 +1,75 @@
+"""Carrying a run on, with its saved config."""
+
+import os
+from collections.abc import Iterable
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from foxhunt_lit import terminal
+from foxhunt_lit.errors import InputError
+from foxhunt_lit.experiment.config import Config, RunConfig
+from foxhunt_lit.experiment.folder import RunFolder, read_stored
+from foxhunt_lit.experiment.runner import Job, Origin, train
+from foxhunt_lit.tracking.address import sqlite_file
+
+# These say where things are and how to show them. Any other change would make it a different run.
+MAY_CHANGE = (
+    "data.path",
+    "trainer.accelerator",
+    "trainer.devices",
+    "trainer.enable_progress_bar",
+    "checkpoint.every_n_epochs",
+    "model.compile",
+    "tracking.uri",
+)
+
+
+def resume(config: Config, given: Iterable[str]) -> dict[str, Any]:
+    """`config` is what the command line composed, and `given` holds the keys that it set."""
+    folder = RunFolder(Path(str(config["resume"])).expanduser())
+    if not folder.config.is_file():
+        raise InputError(f"{folder.path} is not a run folder: it has no config.yaml.\nPass the folder that a run made.")
+    if config["out"] is not None and Path(str(config["out"])).expanduser().resolve() != folder.path.resolve():
+        raise InputError(f"a resumed run stays in {folder.path}.\nLeave out `out`.")
+    saved = read_stored(folder.config)
+    if "folds" not in saved or "run" not in saved:
+        raise InputError(f"{folder.path} does not hold a training run, so there is nothing to resume.")
+    origin = Origin(**saved.pop("run"))
+    saved["tracking"]["uri"] = _still_usable(saved["tracking"]["uri"], "tracking.uri" in given)
+
+    for key in given:
+        if key in MAY_CHANGE:
+            section, name = key.split(".")
+            saved[section][name] = config[section][name]
+        elif key not in ("resume", "out"):
+            _require_same(key, config, saved)
+    return train(Job.prepare(RunConfig.parse(saved)).continuing(origin), folder)
+
+
+def _still_usable(uri: str, replaced: bool) -> str | None:
+    """The saved tracking address, or None for the default one."""
+    if replaced or terminal.hide_passwords(os.environ.get("MLFLOW_TRACKING_URI", "")) == uri:
+        return None
+    if "***" in uri:
+        raise InputError(f"the password of {uri} was not saved.\nPass tracking.uri again, or set MLFLOW_TRACKING_URI.")
+    file = sqlite_file(uri)
+    return None if file is not None and not file.exists() else uri
+
+
+def _require_same(key: str, config: Config, saved: Config) -> None:
+    """Repeating the first command's settings is harmless, so only a different value is refused."""
+    if key in ("model", "data"):
+        key = f"{key}._target_"
+    if key == "experiment":
+        now, before = (
+            {name: RunConfig.parse({**each, "resume": None}).resolved()[name] for name in ("model", "folds", "market")}
+            for each in (config, saved)
+        )
+    else:
+        now, before = (reduce(lambda node, name: (node or {}).get(name), key.split("."), each) for each in (config, saved))
+    if now != before:
+        raise InputError(
+            f"{key} differs from the saved run's, and a resumed run keeps its config.\n"
+            f"Leave it out, or start a new run. These may change: {', '.join(MAY_CHANGE)}."
+        )

@@ -1,0 +1,143 @@
+"""One walk-forward run: check everything, fit every fold and seed at once, then price the test periods."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import torch
+
+from foxhunt_lit import terminal
+from foxhunt_lit.agents.agent import Agent
+from foxhunt_lit.compute.device import Device, choose_device
+from foxhunt_lit.data.datamodule import WalkForward
+from foxhunt_lit.errors import InputError, Interrupted, TrainingError
+from foxhunt_lit.evaluation.summary import one_action_warnings, summarise
+from foxhunt_lit.experiment import record
+from foxhunt_lit.experiment.checkpoints import SaveEvery
+from foxhunt_lit.experiment.config import RunConfig, assumed_costs
+from foxhunt_lit.experiment.fit import fit
+from foxhunt_lit.experiment.folder import FORMAT_VERSION, RunFolder, fresh_path, require_unused, write_yaml
+from foxhunt_lit.experiment.training_notes import member_notes, training_warnings
+from foxhunt_lit.market.fills import Tape
+from foxhunt_lit.market.ledger import Account, run_account
+from foxhunt_lit.tracking.logger import CurveLogger
+from foxhunt_lit.tracking.progress import ProgressBar, Stopwatch
+from foxhunt_lit.tracking.provenance import provenance
+from foxhunt_lit.tracking.store import Store, TrackedRun
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What config.yaml keeps beside the settings, under `run`."""
+
+    features: list[str]
+    fingerprint: str
+    assumed_costs: list[str]
+    mlflow_run: str | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """A run that has passed every check that can be made before training."""
+
+    config: RunConfig
+    device: Device
+    data: WalkForward
+    model: Agent
+    origin: Origin
+
+    @staticmethod
+    def prepare(config: RunConfig, given: Iterable[str] = ()) -> "Job":
+        """`given` holds the keys that the user set."""
+        if config.out is not None:
+            require_unused(config.out)
+        device, model = choose_device(config.trainer.accelerator, config.trainer.card), config.build_model()
+        model.choose_path(torch.device(device.accelerator, device.index), config.trainer.max_epochs)
+        history = config.data.load()
+        config.market.costs(history)
+        data = WalkForward(history, config.folds)
+        origin = Origin(data.feature_names, history.fingerprint, assumed_costs(config.market, given))
+        return Job(config, device, data, model, origin)
+
+    def continuing(self, origin: Origin) -> "Job":
+        if (origin.fingerprint, origin.features) != (self.origin.fingerprint, self.origin.features):
+            raise InputError(
+                f"the data has changed since this run began (fingerprint {origin.fingerprint}, "
+                f"now {self.origin.fingerprint}).\nPoint data.path at the same bars, or start a new run."
+            )
+        return replace(self, origin=origin)
+
+
+def train(job: Job, resumed: RunFolder | None = None) -> dict[str, Any]:
+    """Runs the job in a new folder, or carries it on in `resumed`, and returns its summary."""
+    config, store = job.config, Store(job.config.tracking)
+    folder = resumed or RunFolder(config.out or fresh_path(config.model_name))
+    with folder.held(new=resumed is None), record.ending(_track(job, folder, store)) as run:
+        _announce(job)
+        try:
+            summary, accounts = _fit_and_test(job, folder, run)
+        except Interrupted:
+            terminal.say("stopped", f"carry on with resume={folder.path}")
+            raise
+        record.keep(summary, accounts, job.data.history, folder, run)
+    record.show(summary, folder, store)
+    return summary
+
+
+def _track(job: Job, folder: RunFolder, store: Store) -> TrackedRun:
+    if job.origin.mlflow_run:
+        if run := store.reopen(job.origin.mlflow_run):
+            return run
+        terminal.warn(f"this run is not in {store.uri}, so it is logged there afresh.")
+    config, history = job.config, job.data.history
+    settings = config.resolved()
+    settings["tracking"]["uri"] = store.uri
+    tags = provenance(history, config.model_name, job.device.accelerator) | {"folder": str(folder.path.absolute())}
+    run = store.start(config.tracking.run_name or f"{config.model_name} {history.name}", settings, tags)
+    origin = asdict(replace(job.origin, mlflow_run=run.id))
+    write_yaml(folder.config, {"format_version": FORMAT_VERSION, **settings, "run": origin})
+    return run
+
+
+def _announce(job: Job) -> None:
+    record.announce_data(job.data.history)
+    members = f"{len(job.data.folds)} folds x {len(job.config.seeds)} seeds"
+    terminal.say("model", f"{job.config.model_name}, {len(job.data.feature_names)} features, {members}")
+    terminal.say("device", f"{job.device.accelerator} ({job.device.name})")
+    for warning in job.device.warnings:
+        terminal.warn(warning)
+
+
+def _fit_and_test(job: Job, folder: RunFolder, run: TrackedRun) -> tuple[dict[str, Any], list[Account]]:
+    config, model, began, stopwatch = job.config, job.model, time.perf_counter(), Stopwatch()
+    callbacks = [stopwatch, SaveEvery(folder.checkpoint, config.checkpoint.every_n_epochs)]
+    if config.trainer.enable_progress_bar:
+        callbacks.append(ProgressBar())
+    checkpoint = folder.checkpoint if folder.checkpoint.exists() else None
+    fit(model, job.data, config.trainer, job.device, logger=CurveLogger(run), callbacks=callbacks, checkpoint=checkpoint)
+    run.set_tags({"device_name": job.device.name, "path": model.path})
+
+    members = member_notes(model)
+    if all(member["best_epoch"] is None for member in members):
+        raise TrainingError("every member went non-finite before its first validation.\nLower model.lr.")
+    tape = Tape(job.data.history, config.market)
+    accounts = [run_account(tape, decisions) for decisions in model.decisions()[0]]
+    summary = summarise(tape, accounts)
+    for fold in summary["folds"]:
+        periods = job.data.describe(fold["fold"])
+        fold |= {"train": periods["train"], "validation": periods["validation"]}
+    steps, epochs = model.iterations_per_epoch * model.steps_per_iteration, len(model.history)
+    summary["warnings"] += [*training_warnings(members, steps * epochs, epochs, job.data), *one_action_warnings(accounts)]
+    epoch_seconds = stopwatch.warm_epoch_seconds()
+    timing = {
+        "path": model.path,
+        "steps_per_second": steps * len(members) / epoch_seconds if epoch_seconds else None,
+        "seconds": time.perf_counter() - began,
+        **{
+            phase: sum(readings.seconds.get(phase, 0.0) for readings in model.history)
+            for phase in ("init", "experience", "training", "validation")
+        },
+    }
+    about = {"model": config.model_name, "device": job.device.accelerator, "device_name": job.device.name}
+    return about | summary | {"assumed_costs": job.origin.assumed_costs, "members": members, "timing": timing}, accounts

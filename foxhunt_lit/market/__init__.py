@@ -1,0 +1,1 @@
+"""The one simulator that prices every decision, in training, evaluation and `backtest` alike."""

@@ -1,0 +1,50 @@
+"""From fills to returns and exposures, as fractions of equity."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from foxhunt_lit.market.scan import scan
+
+
+def settle(exposure: Any, target: Any, side: Any, gain: Any, growth: Any) -> tuple[Any, Any, Any]:
+    """One bar, on floats or on tensors: the exposure traded, the net return, and the exposure at the close.
+
+    `side` is 0 where nothing filled. An account that loses everything returns -1 and holds nothing.
+    """
+    shortfall = side * (target - exposure)
+    traded = shortfall * (shortfall > 0)
+    net = exposure * (growth - 1) + traded * gain
+    solvent, ruined = net > -1, net <= -1
+    net = net * solvent - 1.0 * ruined
+    return traded, net, (exposure + side * traded) * growth * solvent / (1 + net + ruined)
+
+
+def net_returns(target: Tensor, side: Tensor, gain: Tensor, growth: Tensor) -> Tensor:
+    """What `settle` gives bar after bar from flat, without a loop over bars or a wait for the host: [lane, time].
+
+    A bar maps exposure e to (a e + b) / (c e + d), and such maps compose as matrices. The exception is an order
+    whose target the exposure has already drifted past, which trades nothing. Each round finds those from the
+    round before, so the result is exact unless three in a row each hide the next.
+    """
+    start, trading = target.new_zeros(len(target), 1), side != 0
+    for _ in range(3):
+        pull = side * gain * trading
+        steps = torch.stack([growth * ~trading, target * growth * trading, growth - 1 - pull, 1 + target * pull], -1)
+        exposure = scan(steps, start, _apply, _compose)
+        trading = side * (target - exposure) > 0
+    net = settle(exposure, target, side, gain, growth)[1]
+    ruins = (net <= -1).int()
+    return torch.where(ruins.cumsum(1) > ruins, 0.0, net)
+
+
+def _apply(step: Tensor, exposure: Tensor) -> Tensor:
+    a, b, c, d = step.unbind(-1)
+    return (a * exposure + b) / (c * exposure + d)
+
+
+def _compose(first: Tensor, second: Tensor) -> Tensor:
+    (a, b, c, d), (p, q, r, s) = first.unbind(-1), second.unbind(-1)
+    product = torch.stack([p * a + q * c, p * b + q * d, r * a + s * c, r * b + s * d], -1)
+    return product / product.abs().amax(-1, keepdim=True)

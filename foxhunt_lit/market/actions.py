@@ -1,0 +1,30 @@
+"""The parts of a decision: a target exposure, an order type and an urgency."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from foxhunt_lit.data.bars import Floats, Ints
+
+ORDERS = ("market", "limit", "ioc")
+URGENCIES = ("patient", "normal", "aggressive")
+MARKET, LIMIT, IOC = range(3)
+PATIENT, NORMAL, AGGRESSIVE = range(3)
+
+Actions = Literal["target", "all"]
+"""What a model chooses. One that chooses the target alone sends aggressive market orders."""
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """What one seed decided for one symbol, by the consecutive rows in which the decisions work.
+
+    `order` and `urgency` index ORDERS and URGENCIES. A target of NaN sends no order.
+    """
+
+    seed: int
+    symbol: int
+    row: Ints
+    fold: Ints
+    target: Floats
+    order: Ints
+    urgency: Ints

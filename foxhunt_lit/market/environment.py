@@ -1,0 +1,172 @@
+"""The market as a batched tensor environment."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from foxhunt_lit.data.bars import Ints, bars_per_year
+from foxhunt_lit.data.datamodule import Period, WalkForward
+from foxhunt_lit.market.accounting import net_returns, settle
+from foxhunt_lit.market.actions import AGGRESSIVE, MARKET, ORDERS, URGENCIES, Actions
+from foxhunt_lit.market.costs import Market
+from foxhunt_lit.market.fills import Tape
+from foxhunt_lit.market.protocol import Member, Policy, Step
+from foxhunt_lit.market.scan import follow_table
+
+# Observations in one call of a policy: a CPU wants them in cache, and a GPU wants few calls.
+BATCH = {"cpu": 2**15, "cuda": 2**19}
+
+
+class Stretch:
+    """A period's rows for each member and symbol, padded to one length."""
+
+    def __init__(self, bounds: Ints, device: torch.device) -> None:
+        self.length = int(np.diff(bounds).max())
+        self.start, self.stop = torch.as_tensor(bounds, device=device).unbind(-1)
+
+    def rows(self) -> tuple[Tensor, Tensor]:
+        """The rows, and which of them are not padding: [member, symbol, time]."""
+        rows = self.start[..., None] + torch.arange(self.length, device=self.start.device)
+        return torch.minimum(rows, self.stop[..., None] - 1), rows < self.stop[..., None]
+
+
+class MarketEnvironment:
+    """Each member trades episodes from its own fold. An observation is the scaled features and the holding.
+
+    A state is (the row in which the next decision works, the row that ends the episode, holding, exposure).
+    """
+
+    noise_size = 2
+    objective = "sharpe"
+
+    def __init__(
+        self,
+        data: WalkForward,
+        market: Market,
+        members: Sequence[Member],
+        actions: Actions = "target",
+        episode_length: int = 256,
+        period: Period = "train",
+    ) -> None:
+        device, folds = data.prices.device, [member.fold for member in members]
+        self.members, self.episode_length = members, episode_length
+        self.tape = Tape(data.history, market, data.prices)
+        self.features, self.growth = data.features, self.tape.growth
+        self.scaler = data.scaler[torch.tensor(folds)]
+        self.stretches = {name: Stretch(bounds[folds], device) for name, bounds in data.rows.items()}
+
+        # Every account starts flat, so flat is a holding even where it is not a target.
+        holdings = market.targets if 0 in market.targets else (*market.targets, 0.0)
+        self.holdings, self.flat = data.prices.new_tensor(holdings), holdings.index(0)
+        self.one_hot = torch.eye(len(holdings), device=device)
+        self.observation_size = self.features.shape[1] + len(holdings)
+        self.choices: Mapping[str, tuple[str, ...]] = {"target": tuple(f"{target:g}" for target in market.targets)}
+        if actions == "all":
+            self.choices = {**self.choices, "order": ORDERS, "urgency": URGENCIES}
+        self.gains = self._tabulate_gains(actions)
+
+        self.stop = self.stretches[period].stop.contiguous()
+        self.rows_through = (self.stop - self.stretches[period].start).cumsum(-1)
+        self.reward_scale = torch.stack([self._reward_scale(fold) for fold in data.rows["train"]])[folds, None]
+
+        timeline = data.history.timeline
+        self.bars_per_year = bars_per_year(timeline) or 0.0
+        self.moment = torch.as_tensor(np.searchsorted(timeline, data.history.column("time")), device=device)
+        periods = [data.folds[fold].validation for fold in folds]
+        self.validation_start = torch.tensor([period.start for period in periods], device=device)
+        self.validation_bars = torch.tensor([len(period) for period in periods], device=device)
+        self.longest_validation = max(map(len, periods))
+
+    def reset(self, noise: Tensor) -> Tensor:
+        """Any row of the period is an equally likely start, and so is any holding."""
+        nth = (noise[..., 0] * self.rows_through[:, -1:]).long()
+        symbol = torch.searchsorted(self.rows_through, nth, right=True)
+        stop = self.stop.gather(1, symbol)
+        row = stop - (self.rows_through.gather(1, symbol) - nth)
+        holding = (noise[..., 1] * len(self.holdings)).long()
+        end = torch.minimum(row + self.episode_length, stop)
+        return torch.stack([row.double(), end.double(), holding.double(), self.holdings[holding]], -1)
+
+    def observe(self, state: Tensor) -> Tensor:
+        return self._observe(state[..., 0].long(), state[..., 2].long())
+
+    def step(self, state: Tensor, action: Tensor) -> Step:
+        row, end, held, exposure = state.unbind(-1)
+        bar, before = row.long(), held.long()
+        side, gain, holding = self._trade(bar, before, action)
+        _, net, exposure = settle(exposure, self.holdings[holding], side, gain, self.growth[bar])
+        ordered = action[..., 0] != before
+        return Step(
+            state=torch.stack([row + 1, end, holding.double(), exposure], -1),
+            reward=net,
+            terminated=net <= -1,
+            truncated=row + 1 >= end,
+            mattered=torch.stack([torch.ones_like(ordered), *[ordered] * (len(self.choices) - 1)], -1),
+        )
+
+    def validate(self, policy: Policy) -> dict[str, Tensor]:
+        """Each member trades its validation period from flat, with the symbols equally weighted."""
+        rows, real = self.stretches["validation"].rows()
+        members, symbols, _ = rows.shape
+        plan = self.plan(policy, rows).flatten(0, 1)
+        rows, real = rows.flatten(0, 1), real.flatten(0, 1)
+        held, action = self.follow(plan, rows, real)
+        side, gain, holding = self._trade(rows, held, action)
+        net = net_returns(self.holdings[holding], side * real, gain, torch.where(real, self.growth[rows], 1.0))
+
+        moment = self.moment[rows].view(members, -1) - self.validation_start[:, None]
+        mix = net.new_zeros(members, self.longest_validation)
+        mix.scatter_add_(1, moment * real.view(members, -1), net.view(members, -1) / symbols)
+        bars = self.validation_bars
+        mean = mix.sum(1) / bars
+        deviation = ((mix.square().sum(1) - bars * mean**2) / (bars - 1)).sqrt()
+        return {
+            # A member that never trades has no Sharpe ratio. It ranks above one that loses.
+            "sharpe": torch.where(deviation > 0, mean / deviation * self.bars_per_year**0.5, 0.0),
+            "total_return": mix.log1p().sum(1).expm1(),
+        }
+
+    def plan(self, policy: Policy, rows: Tensor) -> Tensor:
+        """The action for every row and holding: [member, symbol, time] -> [member, symbol, time, holding, part]."""
+        count = len(self.holdings)
+        each_holding = torch.arange(count, device=rows.device)
+        parts = []
+        for chunk in rows.flatten(1).split(max(BATCH[rows.device.type] // (len(rows) * count), 1), 1):
+            row, holding = torch.broadcast_tensors(chunk[..., None], each_holding)
+            parts.append(policy(self._observe(row.flatten(1), holding.flatten(1))).to(torch.int8))
+        return torch.cat(parts, 1).view(*rows.shape, count, -1)
+
+    def follow(self, plan: Tensor, rows: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
+        """Carries out a plan from flat: the holding before each row, [lane, time], and the action then taken."""
+        each_holding = torch.arange(len(self.holdings), device=rows.device)
+        after = self._trade(rows[..., None], each_holding, plan.long())[2]
+        held = follow_table(torch.where(real[..., None], after, each_holding), torch.full_like(rows[:, :1], self.flat))
+        return held, plan.take_along_dim(held[..., None, None], 2)[:, :, 0].long()
+
+    def _observe(self, row: Tensor, holding: Tensor) -> Tensor:
+        look_up = torch.nn.functional.embedding
+        return torch.cat([self.scaler(look_up(row - 1, self.features)), look_up(holding, self.one_hot)], -1)
+
+    def _trade(self, row: Tensor, held: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The side that filled (0 for none), its gain, and the holding afterwards."""
+        target = action[..., 0]
+        side = (self.holdings[target] - self.holdings[held]).sign()
+        style = action[..., 1] * len(URGENCIES) + action[..., 2] if len(self.choices) > 1 else 0
+        gain = self.gains.take((2 * row + (side > 0)) * self.gains.shape[-1] + style)
+        filled = ~gain.isnan()
+        return side * filled, gain.nan_to_num(), torch.where(filled, target, held)
+
+    def _tabulate_gains(self, actions: Actions) -> Tensor:
+        """Prices ignore the agent, so every fill is known in advance: [row, sell or buy, style], NaN for none."""
+        every = [(order, urgency) for order in range(len(ORDERS)) for urgency in range(len(URGENCIES))]
+        rows = torch.arange(len(self.growth), device=self.growth.device)
+        order, urgency = rows.new_tensor(every if actions == "all" else [(MARKET, AGGRESSIVE)]).T
+        side = rows.new_tensor([[-1], [1]])
+        fills = (self.tape.fill(chunk[:, None, None], side, order, urgency) for chunk in rows.split(2**16))
+        return torch.cat([torch.where(fill.filled, fill.gain, torch.nan) for fill in fills])
+
+    def _reward_scale(self, train: Ints) -> Tensor:
+        size = torch.cat([self.growth[start:stop] - 1 for start, stop in train]).square().mean().sqrt()
+        return torch.where(size > 0, 1 / size, 1.0)

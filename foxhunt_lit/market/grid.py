@@ -1,0 +1,50 @@
+"""Finding the tick size from the prices themselves, at any scale."""
+
+import numpy as np
+
+from foxhunt_lit.data.bars import Bars, Floats
+
+EARLIEST_BARS = 100
+FEWEST_LEVELS = 8
+# The two closest prices may be this many ticks apart.
+WIDEST_GAP = 100
+# Relative rounding error of prices that were held as float64, and as float32.
+PRECISIONS = (1e-13, 1.2e-7)
+
+
+def find_tick(bars: Bars) -> float:
+    """The coarsest grid that the earliest prices lie on, or 0 if there is none."""
+    count = EARLIEST_BARS
+    while len(levels := _levels(bars[:count])) < FEWEST_LEVELS:
+        if count >= len(bars):
+            return 0.0
+        count *= 2
+    for precision in PRECISIONS:
+        noise = precision * levels[-1]
+        distinct = levels[np.r_[True, np.diff(levels) > 2 * noise]]
+        if len(distinct) < FEWEST_LEVELS:
+            continue
+        for ticks_apart in range(1, WIDEST_GAP + 1):
+            guess = np.diff(distinct).min() / ticks_apart
+            if guess > 8 * noise and (tick := _refine(guess, distinct, noise)):
+                return tick
+    return 0.0
+
+
+def _levels(bars: Bars) -> Floats:
+    return np.unique([bars.open, bars.high, bars.low, bars.close])
+
+
+def _refine(tick: float, levels: Floats, noise: float) -> float:
+    """A guess from two close prices is too rough to count ticks from zero. Ever longer distances sharpen it."""
+    for distance in np.sort(np.r_[np.diff(levels), levels[1:] - levels[0]]):
+        ticks = round(distance / tick)
+        if abs(distance / tick - ticks) > 0.25:
+            return 0.0
+        tick = distance / ticks
+    for candidate in (tick, levels[-1] / round(levels[-1] / tick)):
+        for digits in range(15):
+            rounded = float(f"{candidate:.{digits}e}")
+            if abs(rounded / tick - 1) < 0.05 and np.abs(levels - np.round(levels / rounded) * rounded).max() <= noise:
+                return rounded
+    return 0.0

@@ -1,0 +1,46 @@
+"""Talking to the user. Results go to standard output and everything else to standard error; text is never markup."""
+
+import re
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+PASSWORD = re.compile(r"(://[^/:@\s]*:)\S*(?=@)|([?&;](?:ssl)?(?:password|pwd|token)=)[^&;\s]*", re.IGNORECASE)
+CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+def hide_passwords(text: str) -> str:
+    return PASSWORD.sub(lambda match: f"{match[1] or match[2]}***", text)
+
+
+def plain(text: str) -> Text:
+    """Text that is safe to show, whatever a file or a URL had in it."""
+    return Text(CONTROL.sub(lambda match: ascii(match[0])[1:-1], hide_passwords(text)))
+
+
+def say(label: str, text: str, console: Console = err) -> None:
+    console.print(Text(f"{label:<9}", "dim") + plain(text))
+
+
+def warn(text: str) -> None:
+    err.print(Text("warning: ", "yellow") + plain(text))
+
+
+def fail(text: str) -> None:
+    err.print(Text("error: ", "bold red") + plain(text))
+
+
+def show_table(headings: list[str], rows: list[list[str]], left: int = 1, bold_last: bool = False) -> None:
+    """The first `left` columns are text, and the rest are figures."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for index, heading in enumerate(headings):
+        table.add_column(plain(heading), justify="left" if index < left else "right")
+    for row in rows:
+        table.add_row(*map(plain, row), style="bold" if bold_last and row is rows[-1] else None)
+    # A figure cut short to fit the window would mislead.
+    Console(width=out.measure(table, options=out.options.update_width(10_000)).maximum).print(table)

@@ -1,0 +1,57 @@
+"""The progress bar, and the wall clock behind `timing.steps_per_second`."""
+
+import time
+from typing import Any
+
+from lightning import Callback, LightningModule, Trainer
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
+
+from foxhunt_lit import terminal
+
+LINES_IN_A_LOG = 5
+
+
+class ProgressBar(Callback):
+    """A live bar on a terminal, and a few plain lines in a log."""
+
+    def __init__(self) -> None:
+        columns = (TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn(), TimeRemainingColumn())
+        self._bar = Progress(*columns, console=terminal.err, transient=True, disable=not terminal.err.is_terminal)
+        self._task = self._bar.add_task("preparing", total=None)
+
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        self._bar.start()
+
+    def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
+        epoch, epochs = trainer.current_epoch, trainer.max_epochs or 1
+        scores = "".join(f", {name} {value:.2f}" for name, value in trainer.progress_bar_metrics.items())
+        status = f"epoch {epoch + 1} of {epochs}{scores}"
+        self._bar.update(self._task, description=status, total=epochs, completed=epoch)
+        if self._bar.disable and epoch % -(-epochs // LINES_IN_A_LOG) == 0:
+            terminal.say("training", status)
+
+    def on_train_batch_end(self, trainer: Trainer, *args: Any) -> None:
+        self._bar.advance(self._task, 1 / trainer.num_training_batches)
+
+    def on_fit_end(self, *args: Any) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    on_exception = on_fit_end
+
+
+class Stopwatch(Callback):
+    """Times whole epochs, with their validation, logging and checkpoints."""
+
+    def __init__(self) -> None:
+        self._marks: list[float] = []
+
+    def on_train_epoch_start(self, *args: Any) -> None:
+        self._marks.append(time.perf_counter())
+
+    on_train_end = on_train_epoch_start
+
+    def warm_epoch_seconds(self) -> float | None:
+        """The mean, leaving out the first epoch if there was another."""
+        marks = self._marks[1:] if len(self._marks) > 2 else self._marks
+        return (marks[-1] - marks[0]) / (len(marks) - 1) if len(marks) > 1 else None

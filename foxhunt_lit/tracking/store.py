@@ -1,0 +1,138 @@
+"""An MLflow store, and a run in it that loses nothing it is given."""
+
+import logging
+import math
+import os
+import re
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
+
+from foxhunt_lit.errors import InputError
+from foxhunt_lit.terminal import hide_passwords
+from foxhunt_lit.tracking.address import Tracking, sqlite_file, sqlite_uri
+
+LONGEST_VALUE = 6000
+# Without this tag the UI opens the experiment on its pages for language-model traces.
+SHOW_AS_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
+
+
+def safe_key(key: str) -> str:
+    """MLflow refuses a whole batch for one odd key. Such characters are spelled out: `a+b` becomes `a_x2b_b`."""
+    return re.sub(r"[^\w.\- /]|(?<![^/])[/.]|/$", lambda match: f"_x{ord(match[0]):02x}_", key)
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Dotted keys and their text. A value past MLflow's limit continues under `KEY.part2` and so on."""
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{name}.")
+            continue
+        key, text = safe_key(f"{prefix}{name}"), hide_passwords(str(value))
+        for part, start in enumerate(range(0, len(text) or 1, LONGEST_VALUE), 1):
+            yield key if part == 1 else f"{key}.part{part}", text[start : start + LONGEST_VALUE]
+
+
+@dataclass(frozen=True)
+class TrackedRun:
+    client: MlflowClient
+    id: str
+
+    def log_metrics(self, metrics: Mapping[str, float | None], step: int = 0) -> None:
+        """An undefined figure is left out. An infinite one is logged as NaN, which MLflow would store as 1.8e308."""
+        now = int(time.time() * 1000)
+        entries = [
+            Metric(safe_key(name), value if math.isfinite(value) else math.nan, now, step)
+            for name, value in metrics.items()
+            if value is not None
+        ]
+        self.client.log_batch(self.id, metrics=entries)
+
+    def set_tags(self, tags: Mapping[str, Any]) -> None:
+        self.client.log_batch(self.id, tags=[RunTag(key, text) for key, text in flatten(tags)])
+
+    def last_step(self, metric: str) -> int:
+        return max((entry.step for entry in self.client.get_metric_history(self.id, metric)), default=-1)
+
+    def attach(self, *files: Path) -> None:
+        for file in files:
+            self.client.log_artifact(self.id, str(file))
+
+    def end(self, status: str) -> None:
+        self.client.set_terminated(self.id, status)
+
+
+class Store:
+    def __init__(self, tracking: Tracking) -> None:
+        self.uri = tracking.address()
+        for library in ("mlflow", "alembic"):
+            logging.getLogger(library).setLevel(logging.WARNING)
+        os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+        try:
+            self.client, self.experiment = _open(self.uri, tracking.experiment)
+        # Each kind of store fails in its own driver's words.
+        except Exception as error:
+            raise InputError(
+                f"the MLflow store at {self.uri} cannot be used: {str(error).partition(chr(10))[0][:300]}\n"
+                "Correct tracking.uri, such as sqlite:///mlflow.db or http://HOST:5000, or tracking.experiment."
+            ) from error
+
+    def start(self, name: str, params: Mapping[str, Any], tags: Mapping[str, Any]) -> TrackedRun:
+        created = self.client.create_run(self.experiment, tags=dict(flatten(tags)), run_name=name)
+        self.client.log_batch(created.info.run_id, params=[Param(key, text) for key, text in flatten(params)])
+        return TrackedRun(self.client, created.info.run_id)
+
+    def reopen(self, run_id: str) -> TrackedRun | None:
+        """The run, marked as running again, or None if it is not in this store."""
+        try:
+            if self.client.get_run(run_id).info.lifecycle_stage != "active":
+                return None
+        except MlflowException as error:
+            if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+                return None
+            raise
+        self.client.update_run(run_id, status="RUNNING")
+        return TrackedRun(self.client, run_id)
+
+
+def _open(uri: str, experiment: str) -> tuple[MlflowClient, str]:
+    if (file := sqlite_file(uri)) is None:
+        # MLflow would try an absent server for minutes.
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
+        client = MlflowClient(uri)
+        return client, _experiment(client, experiment, None)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{file}.lock"):
+        if not file.exists():
+            _create(file)
+        client = MlflowClient(uri)
+        return client, _experiment(client, experiment, (file.parent / "mlruns").as_uri())
+
+
+def _create(file: Path) -> None:
+    """Builds the tables aside and then renames, so that neither a rival nor a kill can meet half a store."""
+    with tempfile.TemporaryDirectory(dir=file.parent, prefix=f"{file.name}.") as folder:
+        draft = Path(folder) / file.name
+        MlflowClient(sqlite_uri(draft)).search_experiments()
+        draft.rename(file)
+
+
+def _experiment(client: MlflowClient, name: str, artifacts: str | None) -> str:
+    if (found := client.get_experiment_by_name(name)) is None:
+        try:
+            return client.create_experiment(name, artifacts, SHOW_AS_TRAINING)
+        except MlflowException:
+            # Another worker may have made it since.
+            if (found := client.get_experiment_by_name(name)) is None:
+                raise
+    if found.lifecycle_stage != "active":
+        raise ValueError(f"its experiment {name!r} has been deleted")
+    return str(found.experiment_id)
