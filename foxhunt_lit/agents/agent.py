@@ -26,6 +26,7 @@ from foxhunt_lit.market.protocol import Environment, Member
 from foxhunt_lit.settings import listed
 
 Compile = Literal["auto"] | bool
+Schedule = Literal["linear", "constant"]
 PRECISIONS = ("32-true", "bf16-mixed")
 # Compiling takes about half a minute and saves about 0.4 ms an update (docs/benchmarks.md).
 UPDATES_WORTH_COMPILING = 75_000
@@ -113,9 +114,10 @@ class Agent(lightning.LightningModule, ABC):
         state = AdamState(self.weights.detach(), self.momentum, self.variance, self.updates, self.healthy)
         return self._adam_step(state, gradient, rate, decay, max_norm)
 
-    def progress(self) -> Tensor:
-        """The share of training that lies behind: [member, 1]."""
-        return self.iteration[:, None] / self._iterations
+    def scheduled(self, schedules: Mapping[str, Schedule]) -> dict[str, Tensor]:
+        """`numbers` for this iteration. Those on a linear schedule fall to zero by the end of training."""
+        ahead = 1 - self.iteration[:, None] / self._iterations
+        return self.numbers | {name: self.numbers[name] * ahead for name in schedules if schedules[name] == "linear"}
 
     def decisions(self) -> list[list[Decisions]]:
         """For each trial, what the best weights decide in the test periods."""
@@ -149,11 +151,11 @@ class Agent(lightning.LightningModule, ABC):
 
     def choose_path(self, device: torch.device, epochs: int) -> str:
         """How an iteration will run: eager, graphs, or compiled graphs."""
+        if device.type != "cuda":
+            return "eager"
         obstacle = why_not_compile(device)
         if self._compile is True and obstacle:
             raise InputError(f"model.compile=true cannot be honoured: {obstacle}.\nPass model.compile=auto.")
-        if device.type != "cuda":
-            return "eager"
         pays = epochs * self.iterations_per_epoch * self.updates_per_iteration >= UPDATES_WORTH_COMPILING
         return "compiled graphs" if (pays and not obstacle if self._compile == "auto" else self._compile) else "graphs"
 
@@ -250,12 +252,15 @@ class Agent(lightning.LightningModule, ABC):
         self._times = {}
         readings = Readings(self.current_epoch, means, healthy, times)
         self.history.append(readings)
-        for logger in self.loggers:
-            logger.log_metrics(readings.curves(self.members), step=self.current_epoch)
+        self._log(readings)
         if (name := f"val/{self.environment.objective}") in means:
             self.log(name, means[name][healthy].mean(), prog_bar=True, logger=False)
         if not healthy.any():
             self.trainer.should_stop = True
+
+    def _log(self, readings: Readings) -> None:
+        for logger in self.loggers:
+            logger.log_metrics(readings.curves(self.members), step=readings.epoch)
 
     def _take_means(self) -> dict[str, Tensor]:
         sums = torch.stack(list(self._sums.values())).cpu()
@@ -269,6 +274,8 @@ class Agent(lightning.LightningModule, ABC):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.history = [Readings.unpacked(packed) for packed in checkpoint["history"]]
+        for readings in self.history:
+            self._log(readings)
 
     def teardown(self, stage: str) -> None:
         self._phases = {}

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import torch
-from pydantic import BeforeValidator, Field, validate_call
+from pydantic import Field, validate_call
 from torch import Tensor
 
 from foxhunt_lit.agents import categorical
-from foxhunt_lit.agents.agent import Agent, Compile
+from foxhunt_lit.agents.agent import Agent, Compile, Schedule
 from foxhunt_lit.compute import streams
 from foxhunt_lit.compute.network import MLP, Activation
 from foxhunt_lit.errors import InputError
@@ -48,6 +48,10 @@ class ActorCritic:
     def both(self, weights: Tensor, observation: Tensor) -> tuple[Tensor, Tensor]:
         actor, critic = weights.split([self.actor.size, self.critic.size], dim=1)
         return self.actor(actor, observation), self.critic(critic, observation)[:, 0]
+
+    def shrink_inputs(self, weights: Tensor, pull: Tensor) -> None:
+        self.actor.shrink_inputs(weights[:, : self.actor.size], pull)
+        self.critic.shrink_inputs(weights[:, self.actor.size :], pull)
 
 
 def explore(
@@ -110,24 +114,25 @@ class PPO(Agent):
         self,
         *,
         actions: Actions = "target",
-        width: Annotated[Count, Field(le=4096)] = 64,
+        width: Annotated[Count, Field(le=4096)] = 32,
         depth: Annotated[Count, Field(le=16)] = 2,
         activation: Activation = "relu",
-        steps_per_epoch: Count = 32768,
+        steps_per_epoch: Count = 65536,
         environments: Count = 256,
         rollout_steps: Count = 32,
         episode_length: Count = 256,
         batch_size: Annotated[Count, Field(ge=2)] = 512,
-        passes: Count = 2,
-        lr: PerTrial[Positive] = 1e-3,
-        lr_schedule: Literal["linear", "constant"] = "linear",
-        gamma: PerTrial[Fraction] = 0.9,
-        gae_lambda: PerTrial[Fraction] = 0.5,
+        passes: Count = 1,
+        lr: PerTrial[Positive] = 0.002,
+        lr_schedule: Schedule = "linear",
+        gamma: PerTrial[Fraction] = 0.95,
+        gae_lambda: PerTrial[Fraction] = 0.3,
         clip: PerTrial[Positive] = 0.2,
-        entropy_bonus: PerTrial[NonNegative] = 0.05,
+        entropy_bonus: PerTrial[NonNegative] = 0.3,
+        entropy_schedule: Schedule = "linear",
         value_weight: PerTrial[NonNegative] = 0.5,
-        weight_decay: PerTrial[NonNegative] = 0.0,
-        sparsity: PerTrial[NonNegative] = 0.0,
+        weight_decay: PerTrial[NonNegative] = 0.3,
+        sparsity: PerTrial[NonNegative] = 0.2,
         max_grad_norm: PerTrial[Positive] = 0.5,
         reward_scale: PerTrial[Positive] = 1.0,
         compile: Compile = "auto",
@@ -163,7 +168,8 @@ class PPO(Agent):
                 "Change it, model.environments or model.rollout_steps."
             )
         self.updates_per_iteration = passes * self.steps_per_iteration // batch_size
-        self.hidden, self.activation, self.lr_schedule = (width,) * depth, activation, lr_schedule
+        self.hidden, self.activation = (width,) * depth, activation
+        self.schedules = {"lr": lr_schedule, "entropy_bonus": entropy_schedule}
         self.environments, self.rollout_steps = environments, rollout_steps
         self.batch_size, self.passes = batch_size, passes
 
@@ -173,6 +179,7 @@ class PPO(Agent):
         actor, critic = MLP((*body, sum(sizes)), self.activation), MLP((*body, 1), self.activation)
         self.networks = ActorCritic(actor, critic, sizes)
         self._explore, self._loss = self.fuse(explore), self.fuse(clipped_loss)
+        self._shrink = self.fuse(ActorCritic.shrink_inputs)
         self.register_buffer("state", self._starts(FIRST_STARTS, 1)[0])
         return torch.cat([actor.initial(self.random_key(ACTOR), 0.01), critic.initial(self.random_key(CRITIC), 0.1)], 1)
 
@@ -195,12 +202,10 @@ class PPO(Agent):
         log_prob, _ = categorical.log_prob_and_entropy(torch.cat(logits, 2), networks.sizes, action, step.mattered)
         value, next_value = self._values(observation), self._values(environment.observe(step.state))
         reward = (step.reward * environment.reward_scale * numbers["reward_scale"]).float()
-        by_time = (reward, value, next_value, step.terminated, step.truncated)
-        advantage = advantages(
-            *(part.unflatten(1, (self.rollout_steps, -1)) for part in by_time),
-            gamma=numbers["gamma"][..., None],
-            lam=numbers["gae_lambda"][..., None],
-        ).flatten(1)
+        series = (reward, value, next_value, step.terminated, step.truncated)
+        by_time = [part.unflatten(1, (self.rollout_steps, -1)) for part in series]
+        discounts = [numbers[name][..., None] for name in ("gamma", "gae_lambda")]
+        advantage = advantages(*by_time, *discounts).flatten(1)
         standardised = (advantage - advantage.mean(1, keepdim=True)) / (advantage.std(1, keepdim=True) + 1e-8)
         parts = (observation, action, step.mattered.float(), log_prob, standardised, value + advantage)
         self._experience = Experience(*(part.flatten(0, 1) for part in parts))
@@ -213,8 +218,8 @@ class PPO(Agent):
                 self.record(f"actions/{part}/{name}", times, count.sum(1))
 
     def learn(self) -> None:
-        numbers, weights = self.numbers, self.weights.detach().requires_grad_()
-        rate = numbers["lr"] * (1 - self.progress() if self.lr_schedule == "linear" else 1)
+        numbers, weights = self.scheduled(self.schedules), self.weights.detach().requires_grad_()
+        rate, pull = numbers["lr"], numbers["lr"] * numbers["sparsity"]
         first_row = self.steps_per_iteration * torch.arange(len(weights), device=weights.device)[:, None]
         figures, norms = [], []
         for number in range(self.passes):
@@ -224,18 +229,11 @@ class PPO(Agent):
                     loss, monitored = self._loss(self.networks, weights, self._experience, rows, numbers)
                 (gradient,) = torch.autograd.grad(loss, weights)
                 norms.append(self.descend(gradient, rate, numbers["weight_decay"], numbers["max_grad_norm"]))
+                self._shrink(self.networks, weights.detach(), pull)
                 figures.append(monitored)
-            self._sparsify(rate)
         for name, mean in zip(MONITORED, [*torch.stack(figures).mean(0), torch.stack(norms).mean(0)], strict=True):
             self.record(f"train/{name}", mean)
         self.record("train/lr", rate[:, 0])
-
-    def _sparsify(self, rate: Tensor) -> None:
-        width = self.hidden[0]
-        for offset in (0, self.networks.actor.size):
-            first = self.weights.detach()[:, offset : offset + self.environment.observation_size * width].unflatten(1, (-1, width))
-            pull = (rate * self.numbers["sparsity"] * self.updates_per_iteration / self.passes * width**0.5)[..., None]
-            first *= (1 - pull / (first.norm(dim=-1, keepdim=True) + 1e-12)).clamp(min=0)
 
     def _starts(self, purpose: int, steps: int) -> Tensor:
         """A fresh state for each environment at each of `steps`: [time, member, env, field]."""

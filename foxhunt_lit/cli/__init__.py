@@ -15,9 +15,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 # Hydra reads this command's arguments, --help included.
-app.command("train", context_settings={"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []})(
-    train.command
-)
+app.command(
+    "train", context_settings={"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
+)(train.command)
 app.command("inspect")(inspect.command)
 app.command("backtest")(backtest.command)
 app.command("ui")(ui.command)

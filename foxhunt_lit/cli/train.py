@@ -22,8 +22,21 @@ def command(context: typer.Context) -> None:
     sys.argv[1:] = [*flags, *rest]
     # Otherwise Hydra prints any failure itself and exits with 1.
     os.environ["HYDRA_FULL_ERROR"] = "1"
+    failures: list[Exception] = []
+
+    def task(composed: "DictConfig") -> Exception | None:
+        # Hydra answers an exception by printing the whole command line, passwords included, so it never sees one.
+        try:
+            run(composed)
+        except Exception as error:
+            failures.append(error)
+            return error
+        return None
+
     with hydra_errors():
-        hydra.main(str(shipped("conf")), "train", version_base="1.3")(run)()
+        hydra.main(str(shipped("conf")), "train", version_base="1.3")(task)()
+        if failures:
+            raise failures[0]
 
 
 def run(composed: "DictConfig") -> None:

@@ -27,5 +27,14 @@ def command(
     # With MLflow's defaults the UI takes half a minute and 3 GB to start. The address may hold a password,
     # so it stays off the command line.
     lean = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": address}
-    arguments = ["ui", "--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--uvicorn-opts=--log-level=warning"]
+    arguments = [
+        "ui",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--workers",
+        "1",
+        "--uvicorn-opts=--log-level=warning",
+    ]
     os.execve(sys.executable, [sys.executable, "-m", "mlflow", *arguments], os.environ | lean)

@@ -10,9 +10,7 @@ Phase = Callable[[], None]
 
 
 def why_not_compile(device: torch.device) -> str | None:
-    """What stands in the way of torch.compile on a device, if anything."""
-    if device.type != "cuda":
-        return "it is used on CUDA only, since it gains little on a CPU"
+    """What stands in the way of torch.compile on a card, if anything."""
     if importlib.util.find_spec("triton") is None:
         return "Triton is not installed"
     if torch.cuda.get_device_capability(device) < (8, 0):

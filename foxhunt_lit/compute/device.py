@@ -78,5 +78,5 @@ def tune_process(device: Device) -> None:
         # By default glibc hands each freed activation back to the kernel, and page faults then cost a third of a step.
         trim_threshold, mmap_threshold = -1, -3
         libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 2**28)
-        libc.mallopt(mmap_threshold, 2**25)
+        libc.mallopt(trim_threshold, 2**29)
+        libc.mallopt(mmap_threshold, 2**27)

@@ -39,6 +39,14 @@ class MLP:
         """A row with one value throughout each of `pieces`."""
         return torch.tensor(values).repeat_interleave(torch.tensor(self.pieces))
 
+    def shrink_inputs(self, weights: Tensor, pull: Tensor) -> None:
+        """A group-lasso step, in place: the root mean square of each input's weights falls by `pull`, [member, 1].
+
+        An input that the gradient does not keep pushing one way thus goes to exactly zero, and cannot be overfitted.
+        """
+        first = weights[:, : self.pieces[0]].unflatten(1, (self.widths[1], -1))
+        first.mul_((1 - pull * (first.square().mean(1) + 1e-20).rsqrt()).clamp(min=0)[:, None])
+
     def __call__(self, weights: Tensor, inputs: Tensor) -> Tensor:
         """[member, size], [member, sample, input] -> [member, output, sample].
 

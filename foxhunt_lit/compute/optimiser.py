@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+# With no gradient at all, a dead unit's moments would decay into denormal numbers, which many CPUs crawl through.
+TRICKLE = 1e-15
 
 
 class AdamState(NamedTuple):
@@ -23,7 +25,7 @@ def adam_step(state: AdamState, gradient: Tensor, rate: Tensor, decay: Tensor, m
     """Takes a step and returns the gradient's norm. A member whose gradient is not finite stops for good."""
     norm = torch.linalg.vector_norm(gradient, dim=1, keepdim=True)
     healthy = state.healthy.logical_and_(norm.isfinite())
-    gradient = (gradient * (max_norm / (norm + 1e-6)).clamp(max=1)).nan_to_num_(0.0, 0.0, 0.0)
+    gradient = (gradient * (max_norm / (norm + 1e-6)).clamp(max=1)).nan_to_num_(0.0, 0.0, 0.0).add_(TRICKLE)
     rate = rate * healthy
     updates = state.updates.add_(healthy)
     state.momentum.lerp_(gradient, 1 - BETA1)

@@ -14,6 +14,7 @@ START = int(np.datetime64("2020-01-06", "ns").astype(np.int64))
 MOST_ROWS = 20_000_000
 # GARCH(1, 1) weights: a shock to volatility halves in about 35 bars.
 REACTION, PERSISTENCE = 0.05, 0.93
+COLUMNS = {"column": ("signal",), "nonlinear": ("signal",), "interaction": ("signal", "context")}
 
 
 class Synthetic(Settings):
@@ -62,7 +63,8 @@ class Synthetic(Settings):
         up, down = np.sqrt(move**2 + 2 * volatility**2 * random.exponential(size=(2, self.bars)))
         high, low = open_ * np.exp((move + up) / 2), open_ * np.exp((move - down) / 2)
         volume = np.ceil(1000 * volatility / volatility[0] * random.lognormal(0, 0.5, self.bars))
-        return Bars(f"SYN{symbol}", time, open_, high, low, close, volume, extra), drift
+        shown = {name: extra[name] for name in COLUMNS.get(self.edge, ())}
+        return Bars(f"SYN{symbol}", time, open_, high, low, close, volume, shown), drift
 
     def _wander(self, random: np.random.Generator) -> Floats:
         kept = 1 - 1 / self.memory

@@ -18,13 +18,13 @@ def show_results(summary: Mapping[str, Any]) -> None:
     """The model beside buy-and-hold, by fold and overall; then the costs in force, and any warnings."""
 
     def row(label: str, start: str, own: Mapping[str, Any], held: Mapping[str, Any]) -> list[str]:
-        return [label, start[:10], *_figures(own), figure(own["turnover"], ",.0f"), *_figures(held)]
+        return [label, start[:10], *_figures(own), figure(own["costs"], ".1%"), *_figures(held)]
 
     folds = summary["folds"]
     rows = [row(str(fold["fold"]), fold["test"]["first_ts"], fold["test"], fold["buy_and_hold"]) for fold in folds]
     overall = row("all", folds[0]["test"]["first_ts"], summary["test"], summary["baselines"]["buy_and_hold"])
-    own = [f"{summary['model']}\nreturn", "Sharpe", "drawdown", "turnover"]
-    headings = ["fold", "test from", *own, "buy & hold\nreturn", "Sharpe", "drawdown"]
+    own = [f"{summary['model']}\nreturn", "Sharpe", "max DD", "costs"]
+    headings = ["fold", "test from", *own, "buy & hold\nreturn", "Sharpe", "max DD"]
     terminal.show_table(headings, [*rows, overall] if len(rows) > 1 else [overall], left=2, bold_last=True)
 
     if len(summary["seeds"]) > 1:

@@ -53,5 +53,5 @@ def backtest(config: Config, given: Iterable[str], decisions_file: Path, out: Pa
         record.announce_data(history)
         write_yaml(folder.config, {"format_version": FORMAT_VERSION, **settings})
         record.keep(summary, accounts, history, folder, run)
-    record.show(summary, folder, store)
+    record.show(summary, folder, store.uri)
     return summary

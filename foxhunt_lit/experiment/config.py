@@ -178,6 +178,8 @@ def _parse_trainer(section: Config) -> TrainerSettings:
         from lightning import Trainer
 
         if others[0] in inspect.signature(Trainer).parameters:
-            advice = INSTEAD.get(others[0], f"The Trainer settings here are: {', '.join(TrainerSettings.model_fields)}.")
+            advice = INSTEAD.get(
+                others[0], f"The Trainer settings here are: {', '.join(TrainerSettings.model_fields)}."
+            )
             raise InputError(f"trainer.{others[0]} cannot be honoured by this model.\n{advice}")
     return build(TrainerSettings, section, "trainer")

@@ -34,9 +34,10 @@ def fit(
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     with warnings.catch_warnings():
-        # Advice on loader workers and idle GPUs, and torch's notices to Lightning, are nothing a user can act on.
+        # Advice on loader workers and idle GPUs, and torch's notes to developers, are nothing a user can act on.
         warnings.filterwarnings("ignore", category=PossibleUserWarning)
         warnings.filterwarnings("ignore", message=".*LeafSpec.*")
+        warnings.filterwarnings("ignore", module=r"torch\._inductor")
         trainer = Trainer(
             accelerator=device.accelerator,
             devices=[device.index] if device.accelerator == "cuda" else 1,

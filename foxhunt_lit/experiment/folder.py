@@ -37,7 +37,9 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
 
 def write_json(path: Path, contents: Mapping[str, Any]) -> None:
     with atomic(path) as file:
-        file.write(json.dumps({"format_version": FORMAT_VERSION, **contents}, indent=2, allow_nan=False).encode() + b"\n")
+        file.write(
+            json.dumps({"format_version": FORMAT_VERSION, **contents}, indent=2, allow_nan=False).encode() + b"\n"
+        )
 
 
 def write_yaml(path: Path, contents: Mapping[str, Any]) -> None:

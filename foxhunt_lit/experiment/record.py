@@ -10,7 +10,7 @@ from foxhunt_lit.data.overview import overview
 from foxhunt_lit.evaluation.results import show_results
 from foxhunt_lit.experiment.folder import RunFolder, write_json, write_parquet
 from foxhunt_lit.market.ledger import Account, ledger_table
-from foxhunt_lit.tracking.store import Store, TrackedRun
+from foxhunt_lit.tracking.store import TrackedRun
 
 
 @contextmanager
@@ -36,9 +36,11 @@ def keep(
     summary: Mapping[str, Any], accounts: Sequence[Account], history: History, folder: RunFolder, run: TrackedRun
 ) -> None:
     write_parquet(folder.ledger, ledger_table(accounts, [bars.symbol for bars in history.symbols]))
-    write_json(folder.summary, summary)
     log_summary(summary, run)
-    run.attach(folder.config, folder.summary, folder.ledger)
+    run.attach(folder.config, folder.ledger)
+    # The summary marks the run as finished, so it comes after the slow steps.
+    write_json(folder.summary, summary)
+    run.attach(folder.summary)
 
 
 def log_summary(summary: Mapping[str, Any], run: TrackedRun) -> None:
@@ -52,7 +54,7 @@ def log_summary(summary: Mapping[str, Any], run: TrackedRun) -> None:
         run.set_tags({"warnings": "\n".join(summary["warnings"])})
 
 
-def show(summary: Mapping[str, Any], folder: RunFolder, store: Store) -> None:
+def show(summary: Mapping[str, Any], folder: RunFolder, uri: str) -> None:
     show_results(summary)
     terminal.say("files", str(folder.path), terminal.out)
-    terminal.say("mlflow", f"{store.uri}; open it with `foxhunt ui`", terminal.out)
+    terminal.say("mlflow", f"{uri}; open it with `foxhunt ui`", terminal.out)

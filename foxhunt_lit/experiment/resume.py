@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Iterable
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from foxhunt_lit import terminal
 from foxhunt_lit.errors import InputError
+from foxhunt_lit.experiment import record
 from foxhunt_lit.experiment.config import Config, RunConfig
 from foxhunt_lit.experiment.folder import RunFolder, read_stored
 from foxhunt_lit.experiment.runner import Job, Origin, train
+from foxhunt_lit.settings import dotted
 from foxhunt_lit.tracking.address import sqlite_file
 
 # These say where things are and how to show them. Any other change would make it a different run.
@@ -38,13 +39,20 @@ def resume(config: Config, given: Iterable[str]) -> dict[str, Any]:
     origin = Origin(**saved.pop("run"))
     saved["tracking"]["uri"] = _still_usable(saved["tracking"]["uri"], "tracking.uri" in given)
 
+    asked = RunConfig.parse(config).resolved()
     for key in given:
         if key in MAY_CHANGE:
             section, name = key.split(".")
-            saved[section][name] = config[section][name]
+            saved[section][name] = asked[section][name]
         elif key not in ("resume", "out"):
-            _require_same(key, config, saved)
-    return train(Job.prepare(RunConfig.parse(saved)).continuing(origin), folder)
+            _require_same(key, asked, saved)
+    parsed = RunConfig.parse(saved)
+    if not folder.summary.exists():
+        return train(Job.prepare(parsed).continuing(origin), folder)
+    summary = read_stored(folder.summary)
+    terminal.say("finished", "this run had already finished")
+    record.show(summary, folder, parsed.tracking.address())
+    return summary
 
 
 def _still_usable(uri: str, replaced: bool) -> str | None:
@@ -57,19 +65,13 @@ def _still_usable(uri: str, replaced: bool) -> str | None:
     return None if file is not None and not file.exists() else uri
 
 
-def _require_same(key: str, config: Config, saved: Config) -> None:
+def _require_same(key: str, asked: Config, saved: Config) -> None:
     """Repeating the first command's settings is harmless, so only a different value is refused."""
-    if key in ("model", "data"):
-        key = f"{key}._target_"
-    if key == "experiment":
-        now, before = (
-            {name: RunConfig.parse({**each, "resume": None}).resolved()[name] for name in ("model", "folds", "market")}
-            for each in (config, saved)
-        )
-    else:
-        now, before = (reduce(lambda node, name: (node or {}).get(name), key.split("."), each) for each in (config, saved))
-    if now != before:
-        raise InputError(
-            f"{key} differs from the saved run's, and a resumed run keeps its config.\n"
-            f"Leave it out, or start a new run. These may change: {', '.join(MAY_CHANGE)}."
-        )
+    scope = {"model": "model._target_.", "data": "data._target_.", "experiment": ""}.get(key, f"{key}.")
+    now, before = dict(dotted(asked)), dict(dotted(saved))
+    for name in sorted((now.keys() | before.keys()) - set(MAY_CHANGE)):
+        if f"{name}.".startswith(scope) and now.get(name) != before.get(name):
+            raise InputError(
+                f"{name} differs from the saved run's {before.get(name)}, and a resumed run keeps its config.\n"
+                f"Leave it out, or start a new run. These may change: {', '.join(MAY_CHANGE)}."
+            )

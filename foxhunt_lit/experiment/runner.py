@@ -81,7 +81,7 @@ def train(job: Job, resumed: RunFolder | None = None) -> dict[str, Any]:
             terminal.say("stopped", f"carry on with resume={folder.path}")
             raise
         record.keep(summary, accounts, job.data.history, folder, run)
-    record.show(summary, folder, store)
+    record.show(summary, folder, store.uri)
     return summary
 
 
@@ -115,7 +115,8 @@ def _fit_and_test(job: Job, folder: RunFolder, run: TrackedRun) -> tuple[dict[st
     if config.trainer.enable_progress_bar:
         callbacks.append(ProgressBar())
     checkpoint = folder.checkpoint if folder.checkpoint.exists() else None
-    fit(model, job.data, config.trainer, job.device, logger=CurveLogger(run), callbacks=callbacks, checkpoint=checkpoint)
+    logger = CurveLogger(run)
+    fit(model, job.data, config.trainer, job.device, logger=logger, callbacks=callbacks, checkpoint=checkpoint)
     run.set_tags({"device_name": job.device.name, "path": model.path})
 
     members = member_notes(model)
@@ -128,7 +129,10 @@ def _fit_and_test(job: Job, folder: RunFolder, run: TrackedRun) -> tuple[dict[st
         periods = job.data.describe(fold["fold"])
         fold |= {"train": periods["train"], "validation": periods["validation"]}
     steps, epochs = model.iterations_per_epoch * model.steps_per_iteration, len(model.history)
-    summary["warnings"] += [*training_warnings(members, steps * epochs, epochs, job.data), *one_action_warnings(accounts)]
+    summary["warnings"] += [
+        *training_warnings(members, steps * epochs, epochs, job.data),
+        *one_action_warnings(accounts),
+    ]
     epoch_seconds = stopwatch.warm_epoch_seconds()
     timing = {
         "path": model.path,

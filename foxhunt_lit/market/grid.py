@@ -19,15 +19,17 @@ def find_tick(bars: Bars) -> float:
         if count >= len(bars):
             return 0.0
         count *= 2
-    for precision in PRECISIONS:
-        noise = precision * levels[-1]
-        distinct = levels[np.r_[True, np.diff(levels) > 2 * noise]]
-        if len(distinct) < FEWEST_LEVELS:
-            continue
-        for ticks_apart in range(1, WIDEST_GAP + 1):
-            guess = np.diff(distinct).min() / ticks_apart
-            if guess > 8 * noise and (tick := _refine(guess, distinct, noise)):
-                return tick
+    return max(_coarsest(levels, precision * levels[-1]) for precision in PRECISIONS)
+
+
+def _coarsest(levels: Floats, noise: float) -> float:
+    distinct = levels[np.r_[True, np.diff(levels) > 2 * noise]]
+    if len(distinct) < FEWEST_LEVELS:
+        return 0.0
+    for ticks_apart in range(1, WIDEST_GAP + 1):
+        guess = np.diff(distinct).min() / ticks_apart
+        if guess > 8 * noise and (tick := _refine(guess, distinct, noise)):
+            return tick
     return 0.0
 
 

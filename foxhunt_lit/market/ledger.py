@@ -64,7 +64,7 @@ def buy_and_hold(tape: Tape, like: Iterable[Decisions]) -> list[Account]:
     accounts = []
     for decisions in {decisions.symbol: decisions for decisions in like}.values():
         every = np.ones_like(decisions.row)
-        held = replace(decisions, seed=0, target=1.0 * every, order=MARKET * every, urgency=AGGRESSIVE * every)
+        held = replace(decisions, seed=0, target=np.ones(len(every)), order=MARKET * every, urgency=AGGRESSIVE * every)
         accounts.append(run_account(tape, held))
     return accounts
 

@@ -29,6 +29,7 @@ class CurveLogger(Logger):
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         if step is not None and step > self._logged:
             self._run.log_metrics(metrics, step)
+            self._logged = step
 
     def log_hyperparams(self, *args: Any, **kwargs: Any) -> None:
         """The whole config was logged when the run started."""

@@ -37,7 +37,8 @@ class ProgressBar(Callback):
         if not self._bar.disable:
             self._bar.stop()
 
-    on_exception = on_fit_end
+    def on_exception(self, *args: Any) -> None:
+        self.on_fit_end()
 
 
 class Stopwatch(Callback):
@@ -49,7 +50,8 @@ class Stopwatch(Callback):
     def on_train_epoch_start(self, *args: Any) -> None:
         self._marks.append(time.perf_counter())
 
-    on_train_end = on_train_epoch_start
+    def on_train_end(self, *args: Any) -> None:
+        self._marks.append(time.perf_counter())
 
     def warm_epoch_seconds(self) -> float | None:
         """The mean, leaving out the first epoch if there was another."""

@@ -5,7 +5,6 @@ import shutil
 import subprocess
 from importlib.metadata import version
 
-
 from foxhunt_lit.data.bars import History, iso
 
 

@@ -17,6 +17,7 @@ from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from foxhunt_lit.errors import InputError
+from foxhunt_lit.settings import dotted
 from foxhunt_lit.terminal import hide_passwords
 from foxhunt_lit.tracking.address import Tracking, sqlite_file, sqlite_uri
 
@@ -30,13 +31,10 @@ def safe_key(key: str) -> str:
     return re.sub(r"[^\w.\- /]|(?<![^/])[/.]|/$", lambda match: f"_x{ord(match[0]):02x}_", key)
 
 
-def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+def flatten(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Dotted keys and their text. A value past MLflow's limit continues under `KEY.part2` and so on."""
-    for name, value in values.items():
-        if isinstance(value, Mapping):
-            yield from flatten(value, f"{prefix}{name}.")
-            continue
-        key, text = safe_key(f"{prefix}{name}"), hide_passwords(str(value))
+    for name, value in dotted(values):
+        key, text = safe_key(name), hide_passwords(str(value))
         for part, start in enumerate(range(0, len(text) or 1, LONGEST_VALUE), 1):
             yield key if part == 1 else f"{key}.part{part}", text[start : start + LONGEST_VALUE]
 

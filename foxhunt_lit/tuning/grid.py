@@ -5,7 +5,6 @@ from itertools import product
 from pathlib import Path
 
 from hydra.core.override_parser.types import Override
-from hydra.core.utils import JobStatus
 from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext
 from omegaconf import DictConfig, open_dict
@@ -43,12 +42,11 @@ def run_grid(context: HydraContext, base: DictConfig, launcher: Launcher, overri
         if label and base.tracking.run_name is None:
             job.append(f"tracking.run_name={quoted(label)}")
     for number, result in enumerate(launcher.launch(jobs, initial_job_idx=0)):
-        if result.status is JobStatus.FAILED:
-            try:
-                _ = result.return_value
-            except (InputError, TrainingError) as error:
-                terminal.fail(f"run {number} ({labels[number]}): {error}")
-                failures.append(number)
+        if isinstance(error := result.return_value, InputError | TrainingError):
+            terminal.fail(f"run {number} ({labels[number]}): {error}")
+            failures.append(number)
+        elif error is not None:
+            raise error
     if failures:
         raise TrainingError(f"{len(failures)} of {len(jobs)} runs failed.")
 

@@ -69,7 +69,9 @@ class BarFiles(Settings):
                 pieces.setdefault(piece.bars.symbol, []).append(piece)
         for symbol in self.symbol or ():
             if symbol not in notes.symbols:
-                raise InputError(f"{self.path} has no symbol {symbol}.\n{suggest(symbol, notes.symbols, 'data.symbol=')}")
+                raise InputError(
+                    f"{self.path} has no symbol {symbol}.\n{suggest(symbol, notes.symbols, 'data.symbol=')}"
+                )
         if not pieces:
             raise InputError(f"no sound rows are left in {self.path}.\n{notes.warnings[-1]}")
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from foxhunt_lit.errors import InputError
 
 SUFFIX = re.compile(r"\.(parquet|pq|csv|txt)(\.gz)?$", re.IGNORECASE)
-DATE = re.compile(r"[-_. ]*(?<![0-9A-Za-z])(19|20)\d\d([-_.]?\d\d){0,2}(?![0-9A-Za-z])")
+# A year alone counts only after a name: 2002.csv may be a ticker.
+DATE = re.compile(r"([-_. ]+|^(?=\d{4}[-_.]?\d\d[-_.]?\d\d|\d{4}[-_.]\d\d))(19|20)\d\d([-_.]?\d\d){0,2}(?![0-9A-Za-z])")
 
 
 def sample_file() -> Path:

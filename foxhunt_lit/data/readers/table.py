@@ -1,5 +1,6 @@
 """A Parquet or CSV file as named columns that remember where each value came from."""
 
+import codecs
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -87,6 +88,8 @@ def read_table(path: Path) -> Table:
     try:
         with path.open("rb") as file:
             head = file.read(4)
+        if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise InputError(f"{path} is UTF-16 text.\n{EXPECTED}")
         table = _read_parquet(path) if head == b"PAR1" or path.suffix == ".parquet" else _read_csv(path)
     except FileNotFoundError as error:
         raise InputError(f"{path} does not exist.\nCheck the path; it is relative to {Path.cwd()}.") from error

@@ -1,0 +1,53 @@
+"""Running the product as a user does, in a process and a folder of its own."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow.parquet
+import yaml
+
+from benchmarks.informed import informed_return
+from foxhunt_lit import Market, Synthetic
+
+TRAIN = Path(__file__).resolve().parents[1] / "train.py"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    summary: dict[str, Any]
+    seconds: float
+    share: float | None
+    """Summed out-of-sample net return, averaged over seeds, as a share of the informed trader's."""
+
+
+def train_on_synthetic(*settings: str) -> Outcome:
+    with tempfile.TemporaryDirectory() as folder:
+        # An empty compiler cache makes every start a cold one.
+        cold = {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor", "TRITON_CACHE_DIR": f"{folder}/triton"}
+        command = [sys.executable, str(TRAIN), *settings, "out=run", "tracking.uri=sqlite:///mlflow.db"]
+        began = time.perf_counter()
+        done = subprocess.run(command, cwd=folder, env=os.environ | cold, capture_output=True, text=True, check=False)
+        seconds = time.perf_counter() - began
+        if done.returncode:
+            raise RuntimeError(f"{' '.join(settings)} failed:\n{done.stderr}")
+        run = Path(folder, "run")
+        return Outcome(json.loads((run / "summary.json").read_text()), seconds, share_taken(run))
+
+
+def share_taken(run: Path) -> float | None:
+    """None on a market with no edge."""
+    config = yaml.safe_load((run / "config.yaml").read_text())
+    source = Synthetic(**{key: value for key, value in config["data"].items() if key != "_target_"})
+    if source.edge == "none":
+        return None
+    net = pyarrow.parquet.read_table(run / "ledger.parquet")["net"].to_numpy()
+    return float(
+        net.sum() / config["seeds"] / informed_return(source, Market(**config["market"]), len(net) // config["seeds"])
+    )

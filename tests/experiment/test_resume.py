@@ -1,0 +1,98 @@
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+import torch
+
+from foxhunt_lit import PPO, Synthetic
+from foxhunt_lit.errors import Interrupted
+from foxhunt_lit.experiment.folder import atomic
+from tests.making import QUICK, SMALL, read_run, table_of, tracked_runs
+
+TRAIN = Path(__file__).parents[2] / "train.py"
+
+
+@pytest.mark.parametrize(("how", "status"), [(signal.SIGKILL, -9), (signal.SIGTERM, 143), (signal.SIGINT, 130)])
+def test_a_killed_run_resumes_to_the_same_ledger(foxhunt, how, status):
+    settings = [*SMALL, "trainer.max_epochs=30", "checkpoint.every_n_epochs=3"]
+    with subprocess.Popen(
+        [sys.executable, TRAIN, *settings, "out=broken"], stderr=subprocess.PIPE, text=True
+    ) as process:
+        while not Path("broken/checkpoints/last.ckpt").exists() and process.poll() is None:
+            time.sleep(0.005)
+        process.send_signal(how)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == status
+    assert not Path("broken/summary.json").exists()
+    assert tracked_runs()[1][0].info.status == ("RUNNING" if how == signal.SIGKILL else "KILLED")
+
+    assert foxhunt("train", "resume=broken")[0] == 0
+    client, (run,) = tracked_runs()
+    assert run.info.status == "FINISHED"
+    assert sorted(entry.step for entry in client.get_metric_history(run.info.run_id, "train/loss")) == list(range(30))
+    assert foxhunt("train", *settings, "out=whole")[0] == 0
+    assert read_run("broken")[1].equals(read_run("whole")[1])
+    broken, whole = (torch.load(f"{name}/checkpoints/last.ckpt", weights_only=True) for name in ("broken", "whole"))
+    torch.testing.assert_close(broken["state_dict"], whole["state_dict"], atol=0, rtol=0)
+
+
+def test_a_run_stopped_before_its_first_checkpoint_starts_over(foxhunt, monkeypatch):
+    def interrupt(self):
+        raise Interrupted(signal.SIGINT)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(PPO, "learn", interrupt)
+        assert foxhunt("train", *SMALL, "out=run")[0] == 130
+    assert foxhunt("train", *SMALL, "resume=run")[0] == 0
+    assert len(read_run("run")[1]) == 960
+
+
+def test_a_finished_run_is_shown_again_and_left_as_it_is(foxhunt):
+    first = foxhunt("train", *SMALL, "out=run")[1]
+    summary = Path("run/summary.json").read_bytes()
+    assert foxhunt("train", "resume=run")[:2] == (0, first)
+    assert Path("run/summary.json").read_bytes() == summary
+
+
+def test_a_moved_run_carries_on_in_another_store_with_its_curves(foxhunt):
+    foxhunt("train", *SMALL, "out=run")
+    shutil.move("run", "moved")
+    Path("moved/summary.json").unlink()
+    status, _, err = foxhunt("train", "resume=moved", "tracking.uri=sqlite:///other/mlflow.db")
+    client, (run,) = tracked_runs("other")
+    assert (status, "afresh" in err) == (0, True)
+    assert len(client.get_metric_history(run.info.run_id, "train/loss")) == 2
+
+
+def test_a_resume_refuses_whatever_would_make_it_another_run(foxhunt):
+    def refused(message, *settings):
+        status, _, err = foxhunt("train", "resume=run", *settings)
+        return status == 2 and message in err
+
+    pq.write_table(table_of(Synthetic(bars=1200).load().symbols[0]), "bars.parquet")
+    assert foxhunt("train", *QUICK, "data.path=bars.parquet", "out=run")[0] == 0
+    Path("run/summary.json").unlink()
+    assert refused("model.lr differs", "model.lr=0.5")
+    assert refused("market.fee_bps differs", "market=crypto")
+
+    checkpoint = Path("run/checkpoints/last.ckpt")
+    checkpoint.write_bytes(checkpoint.read_bytes()[:2000])
+    assert refused("last.ckpt is damaged")
+    pq.write_table(table_of(Synthetic(bars=1200, seed=1).load().symbols[0]), "bars.parquet")
+    assert refused("the data has changed")
+    config = Path("run/config.yaml")
+    config.write_text(config.read_text().replace("format_version: 1", "format_version: 99"))
+    assert refused("has format 99")
+
+
+def test_a_write_that_fails_leaves_the_old_file(tmp_path):
+    (tmp_path / "file").write_text("old")
+    with pytest.raises(OSError, match="disk"), atomic(tmp_path / "file") as file:
+        file.write(b"half")
+        raise OSError("disk full")
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]

@@ -1,0 +1,92 @@
+"""Small markets, files and fits that tests build for themselves."""
+
+import json
+from pathlib import Path
+
+import lightning
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from mlflow import MlflowClient
+
+from foxhunt_lit import PPO, Folds, Market, Synthetic, WalkForward
+from foxhunt_lit.data.bars import DAY, FIELDS, Bars, History
+from foxhunt_lit.market.actions import ORDERS, URGENCIES, Decisions
+from foxhunt_lit.market.fills import Tape
+from foxhunt_lit.market.ledger import run_account
+
+FREE = Market(fee_bps=0, maker_fee_bps=0, half_spread_bps=0, slippage_bps=0, tick_size=0)
+ONE_BP = Market(fee_bps=1, half_spread_bps=0, slippage_bps=0)
+TINY = {"width": 8, "environments": 16, "rollout_steps": 8, "batch_size": 64, "steps_per_epoch": 256}
+QUICK = [*(f"model.{key}={value}" for key, value in TINY.items()), "trainer.max_epochs=2", "trainer.accelerator=cpu"]
+SMALL = ["data=synthetic", "data.bars=1200", "folds.count=2", "seeds=2", *QUICK]
+
+
+def bars_of(rows, symbol="X", step=DAY, **extra):
+    """From rows of (open, high, low, close, volume)."""
+    columns = np.array(rows, dtype=float).T
+    return Bars(symbol, 1_600_000_000 * 10**9 + step * np.arange(len(rows)), *columns, extra=extra)
+
+
+def bars_closing(closes, **options):
+    """Bars that open at the close before."""
+    closes = np.array(closes, dtype=float)
+    opens = np.r_[closes[0], closes[:-1]]
+    rows = [opens, np.maximum(opens, closes), np.minimum(opens, closes), closes, np.ones_like(closes)]
+    return bars_of(np.array(rows).T, **options)
+
+
+def ticking_martingale(count, ticks_a_bar, seed, price=2000.0, tick=0.25):
+    """Trades at the bid or ask of a one-tick spread, round a midpoint that is wilder the lower it has fallen."""
+    random, trades = np.random.default_rng(seed), max(8, 2 * ticks_a_bar**2)
+    moves, chances = random.choice([-1, 1], (count, trades)), random.random((count, trades))
+    mids, mid, usual = np.empty((count, trades)), 0.0, 0.0
+    for bar in range(count):
+        for half in np.split(np.arange(trades), 2):
+            activity = 0.4 * ticks_a_bar**2 / trades * (1.7 if mid < usual else 0.6)
+            mids[bar, half] = mid + np.cumsum(moves[bar, half] * (chances[bar, half] < activity))
+            mid = mids[bar, half[-1]]
+        usual += 0.5 * (mid - usual)
+    prints = price + tick * (mids + random.integers(0, 2, mids.shape))
+    rows = [prints[:, 0], prints.max(1), prints.min(1), prints[:, -1], np.ones(count)]
+    return bars_of(np.array(rows).T, step=60 * 10**9)
+
+
+def account_of(bars, targets, market=FREE, order="market", urgency="aggressive"):
+    """The account of `targets`, decided at the first closes of `bars`."""
+    rows = np.arange(1, len(targets) + 1)
+    every = np.ones_like(rows)
+    order = ORDERS.index(order) * every if isinstance(order, str) else order
+    urgency = URGENCIES.index(urgency) * every if isinstance(urgency, str) else urgency
+    decisions = Decisions(0, 0, rows, 0 * every, np.array(targets, dtype=float), order, urgency)
+    return run_account(Tape(History((bars,)), market), decisions)
+
+
+def small_data(folds=2, **source):
+    return WalkForward(Synthetic(**{"bars": 1200} | source).load(), Folds(count=folds))
+
+
+def fit(model, data=None, epochs=2, checkpoint=None, **options):
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "accelerator": "cpu"}
+    trainer = lightning.Trainer(max_epochs=epochs, enable_model_summary=False, **quiet | options)
+    trainer.fit(model, datamodule=data, ckpt_path=checkpoint)
+    return model
+
+
+def tiny_ppo(**changes):
+    return PPO(**TINY | changes)
+
+
+def table_of(bars):
+    columns = {name: getattr(bars, name) for name in FIELDS}
+    return pa.table({"timestamp": pa.array(bars.time, pa.timestamp("ns", "UTC")), **columns, **bars.extra})
+
+
+def read_run(folder):
+    """A run's summary and ledger."""
+    return json.loads(Path(folder, "summary.json").read_text()), pq.read_table(Path(folder, "ledger.parquet"))
+
+
+def tracked_runs(folder="."):
+    client = MlflowClient(f"sqlite:///{Path(folder).absolute()}/mlflow.db")
+    return client, client.search_runs([client.get_experiment_by_name("foxhunt").experiment_id])
