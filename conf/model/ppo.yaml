@@ -25,4 +25,5 @@ sparsity: 0.2 # drives the weights of useless features to zero
 max_grad_norm: 0.5
 reward_scale: 1.0 # on top of dividing by the size of a training bar's return
 
+best_by: total_return # the validation score that picks each member's weights; or sharpe
 compile: auto # on CUDA, when the job is long enough to repay it; or true, or false

@@ -27,6 +27,7 @@ from foxhunt_lit.settings import listed
 
 Compile = Literal["auto"] | bool
 Schedule = Literal["linear", "constant"]
+Score = Literal["total_return", "sharpe"]
 PRECISIONS = ("32-true", "bf16-mixed")
 # Compiling takes about half a minute and saves about 0.4 ms an update (docs/benchmarks.md).
 UPDATES_WORTH_COMPILING = 75_000
@@ -60,6 +61,7 @@ class Agent(lightning.LightningModule, ABC):
         steps_per_epoch: int,
         actions: Actions,
         episode_length: int,
+        best_by: Score,
         compile: Compile,
         seeds: Sequence[int],
         market: Market | None,
@@ -76,7 +78,11 @@ class Agent(lightning.LightningModule, ABC):
         self.history: list[Readings] = []
         self._compile, self._custom_environment = compile, environment
         self._market_environment = partial(
-            MarketEnvironment, market=market or Market(), actions=actions, episode_length=episode_length
+            MarketEnvironment,
+            market=market or Market(),
+            actions=actions,
+            episode_length=episode_length,
+            objective=best_by,
         )
 
     @abstractmethod
@@ -253,8 +259,9 @@ class Agent(lightning.LightningModule, ABC):
         readings = Readings(self.current_epoch, means, healthy, times)
         self.history.append(readings)
         self._log(readings)
-        if (name := f"val/{self.environment.objective}") in means:
-            self.log(name, means[name][healthy].mean(), prog_bar=True, logger=False)
+        for name in means:
+            if name.startswith("val/"):
+                self.log(name, means[name][healthy].mean(), prog_bar=name == "val/sharpe", logger=False)
         if not healthy.any():
             self.trainer.should_stop = True
 

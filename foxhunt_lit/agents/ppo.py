@@ -9,7 +9,7 @@ from pydantic import Field, validate_call
 from torch import Tensor
 
 from foxhunt_lit.agents import categorical
-from foxhunt_lit.agents.agent import Agent, Compile, Schedule
+from foxhunt_lit.agents.agent import Agent, Compile, Schedule, Score
 from foxhunt_lit.compute import streams
 from foxhunt_lit.compute.network import MLP, Activation
 from foxhunt_lit.errors import InputError
@@ -135,6 +135,7 @@ class PPO(Agent):
         sparsity: PerTrial[NonNegative] = 0.2,
         max_grad_norm: PerTrial[Positive] = 0.5,
         reward_scale: PerTrial[Positive] = 1.0,
+        best_by: Score = "total_return",
         compile: Compile = "auto",
         seeds: Annotated[tuple[Seed, ...], Field(min_length=1)] = (0,),
         market: Market | None = None,
@@ -156,6 +157,7 @@ class PPO(Agent):
             steps_per_epoch=steps_per_epoch,
             actions=actions,
             episode_length=episode_length,
+            best_by=best_by,
             compile=compile,
             seeds=seeds,
             market=market,

@@ -9,17 +9,16 @@ from foxhunt_lit.data.datamodule import WalkForward
 
 
 def member_notes(model: Agent) -> list[dict[str, Any]]:
-    """For each member: its best epoch and score, and the epoch in which the guard stopped it, if it did."""
-    bests = zip(model.members, model.best_epoch.tolist(), model.best_score.tolist(), strict=True)
+    """For each member: its best epoch, its validation Sharpe ratio then, and the epoch in which the guard stopped it, if it did."""
     return [
         {
             "fold": member.fold,
             "seed": member.seed,
             "best_epoch": epoch if epoch >= 0 else None,
-            "best_validation_sharpe": score if epoch >= 0 else None,
+            "validation_sharpe": float(model.history[epoch].means["val/sharpe"][index]) if epoch >= 0 else None,
             "stopped_in_epoch": next((each.epoch for each in model.history if not each.healthy[index]), None),
         }
-        for index, (member, epoch, score) in enumerate(bests)
+        for index, (member, epoch) in enumerate(zip(model.members, model.best_epoch.tolist(), strict=True))
     ]
 
 

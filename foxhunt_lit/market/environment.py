@@ -39,7 +39,6 @@ class MarketEnvironment:
     """
 
     noise_size = 2
-    objective = "sharpe"
 
     def __init__(
         self,
@@ -49,9 +48,10 @@ class MarketEnvironment:
         actions: Actions = "target",
         episode_length: int = 256,
         period: Period = "train",
+        objective: str = "total_return",
     ) -> None:
         device, folds = data.prices.device, [member.fold for member in members]
-        self.members, self.episode_length = members, episode_length
+        self.members, self.episode_length, self.objective = members, episode_length, objective
         self.tape = Tape(data.history, market, data.prices)
         self.features, self.growth = data.features, self.tape.growth
         self.scaler = data.scaler[torch.tensor(folds)]

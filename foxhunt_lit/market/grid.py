@@ -19,7 +19,9 @@ def find_tick(bars: Bars) -> float:
         if count >= len(bars):
             return 0.0
         count *= 2
-    return max(_coarsest(levels, precision * levels[-1]) for precision in PRECISIONS)
+    exact, rough = (_coarsest(levels, precision * levels[-1]) for precision in PRECISIONS)
+    # Prices held as float32 lie exactly on that format's own grid, which is not the market's.
+    return rough if rough > 1.5 * exact else exact
 
 
 def _coarsest(levels: Floats, noise: float) -> float:

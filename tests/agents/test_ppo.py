@@ -75,12 +75,13 @@ def test_the_guard_stops_a_diverging_member_which_then_stays_flat():
     assert not [name for name in model.history[-1].curves(model.members) if name.startswith("trial_1/")]
 
 
-def test_each_member_keeps_the_weights_of_its_best_validation():
-    model = fit(tiny_ppo(seeds=(0, 1, 2), lr=0.02), small_data(), epochs=6)
-    scores = torch.stack([readings.means["val/sharpe"] for readings in model.history])
+@pytest.mark.parametrize("score", ["total_return", "sharpe"])
+def test_each_member_keeps_the_weights_of_its_best_validation(score):
+    model = fit(tiny_ppo(seeds=(0, 1, 2), lr=0.02, best_by=score), small_data(), epochs=6)
+    scores = torch.stack([readings.means[f"val/{score}"] for readings in model.history])
     assert model.best_epoch.tolist() == scores.argmax(0).tolist()
     assert len(set(model.best_epoch.tolist())) > 1
-    again = model.environment.validate(lambda seen: model.act(model.best_weights, seen))["sharpe"]
+    again = model.environment.validate(lambda seen: model.act(model.best_weights, seen))[score]
     torch.testing.assert_close(again.float(), scores.amax(0))
 
 
