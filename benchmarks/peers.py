@@ -8,6 +8,7 @@ Their market is cheaper than ours: one batched float32 step, with a flat fee and
 import json
 import sys
 import time
+import warnings
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,7 @@ def stable_baselines(device: str, iterations: int = 3) -> float:
     shapes = spaces.Box(-np.inf, np.inf, (table.shape[1] + len(TARGETS),)), spaces.Discrete(len(TARGETS))
     networks = {"net_arch": list(HIDDEN), "activation_fn": torch.nn.ReLU}
     sizes = {"n_steps": STEPS, "batch_size": BATCH, "n_epochs": PASSES}
+    warnings.filterwarnings("ignore", "You are trying to run PPO on the GPU")
     model = PPO("MlpPolicy", Batched(ENVIRONMENTS, *shapes), policy_kwargs=networks, device=device, **sizes)
     model.learn(ENVIRONMENTS * STEPS)
     began = time.perf_counter()

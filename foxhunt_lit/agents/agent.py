@@ -29,8 +29,8 @@ Compile = Literal["auto"] | bool
 Schedule = Literal["linear", "constant"]
 Score = Literal["total_return", "sharpe"]
 PRECISIONS = ("32-true", "bf16-mixed")
-# Compiling takes about half a minute and saves about 0.4 ms an update (docs/benchmarks.md).
-UPDATES_WORTH_COMPILING = 75_000
+# Compiling takes about 25 s and saves about 0.3 ms an update (docs/benchmarks.md).
+UPDATES_WORTH_COMPILING = 80_000
 
 
 class Agent(lightning.LightningModule, ABC):

@@ -27,6 +27,12 @@ def show_results(summary: Mapping[str, Any]) -> None:
     headings = ["fold", "test from", *own, "buy & hold\nreturn", "Sharpe", "max DD"]
     terminal.show_table(headings, [*rows, overall] if len(rows) > 1 else [overall], left=2, bold_last=True)
 
+    years = sum(fold["test"]["bars"] for fold in folds) / summary["data"]["bars_per_year"]
+    terminal.say(
+        "luck",
+        f"over a test this long, a Sharpe ratio within {2 / years**0.5:.2g} of zero is no evidence",
+        terminal.out,
+    )
     if len(summary["seeds"]) > 1:
         ratios = ", ".join(figure(seed["test"]["sharpe"], ".2f") for seed in summary["seeds"])
         terminal.say("seeds", f"Sharpe {ratios}; the table shows their equal mix", terminal.out)
@@ -36,7 +42,7 @@ def show_results(summary: Mapping[str, Any]) -> None:
         terminal.say("costs", f"and {more} more symbols in summary.json", terminal.out)
     if summary["assumed_costs"]:
         keys = ", ".join(summary["assumed_costs"])
-        terminal.say("", f"Assumed from a preset: {keys}. Set your own with market.KEY=VALUE.", terminal.out)
+        terminal.say("assumed", f"{keys}; set your own under market.", terminal.out)
     for warning in summary["warnings"]:
         terminal.warn(warning)
 

@@ -30,7 +30,7 @@ def test_the_worked_sequence(backtest):
     status, out, _ = backtest("timestamp,target", "2024-01-01,1", "2024-01-02,-1", "2024-01-03,0.5", "2024-01-04,0.5")
     summary, ledger = read_run("run")
     assert status == 0
-    assert "Assumed" not in out
+    assert "assumed" not in out
     assert ledger["net"].to_pylist() == pytest.approx([0.0080610820, 0.0155779447, 0, 0.0018510556], abs=1e-10)
     assert ledger["fill_price"].is_null().to_pylist() == [False, False, True, False]
     assert str(ledger["timestamp"][0]) == "2024-01-02 00:00:00+00:00"

@@ -22,9 +22,10 @@ def test_a_run_on_the_sample_series_leaves_its_folder_and_its_mlflow_run(foxhunt
     assert status == 0
     assert str(folder) in out
     assert "buy & hold" in out
-    assert "Assumed" in out
+    assert "assumed" in out
+    assert "within 0.71 of zero" in out
     assert "saw too little" in err
-    assert max(len(line) for line in out.splitlines() if line.startswith(" ") and "Assumed" not in line) <= 80
+    assert max(len(line) for line in out.splitlines() if line.startswith(" ")) <= 80
 
     assert ledger.column_names == LEDGER.split()
     assert len(ledger) == 3 * 4 * 503
