@@ -1,6 +1,6 @@
 """Other libraries' PPO on the benchmark workload, each at its best. Prints the warm seconds of an iteration.
 
-python -m benchmarks.peers sb3 DEVICE | rejax MEMBERS
+python -m benchmarks.peers sb3 cpu|cuda|tuned-cpu | rejax MEMBERS
 
 Their market is cheaper than ours: one batched float32 step, with a flat fee and no episodes.
 """
@@ -33,6 +33,11 @@ def stable_baselines(device: str, iterations: int = 3) -> float:
     from stable_baselines3 import PPO
     from stable_baselines3.common.vec_env import VecEnv
 
+    from foxhunt_lit.compute.device import choose_device, tune_process
+
+    if device == "tuned-cpu":
+        # The allocator and matrix settings that our own runs make for themselves.
+        tune_process(choose_device(device := "cpu"))
     table, returns = market()
     one_hot = np.eye(len(TARGETS), dtype=np.float32)
 

@@ -25,16 +25,16 @@ def time_peer(*arguments: str) -> tuple[float, float]:
 
 def line(name: str, members: int, seconds: float, wall: float, rest: str = "") -> None:
     speed = members * ITERATION / seconds
-    print(f"{name:<26}{members:>8}{1000 * seconds:>14,.1f}{speed:>14,.0f}{wall:>8.0f}  {rest}", flush=True)
+    print(f"{name:<30}{members:>8}{1000 * seconds:>14,.1f}{speed:>14,.0f}{wall:>8.0f}  {rest}", flush=True)
 
 
 def main() -> int:
     device, passed = choose_device("auto"), True
     print(f"{device.accelerator} ({device.name})")
-    print(f"{'':<26}{'members':>8}{'ms/iteration':>14}{'steps/s':>14}{'wall s':>8}")
-    baselines = {where: time_peer("sb3", where) for where in dict.fromkeys(["cpu", device.accelerator])}
+    print(f"{'':<30}{'members':>8}{'ms/iteration':>14}{'steps/s':>14}{'wall s':>8}")
+    baselines = {where: time_peer("sb3", where) for where in dict.fromkeys(["cpu", "tuned-cpu", device.accelerator])}
     for where, times in baselines.items():
-        line(f"Stable-Baselines3 on {where}", 1, *times)
+        line(f"Stable-Baselines3, {where}", 1, *times)
     baseline = min(seconds for seconds, _ in baselines.values())
 
     shorter = [f"model.steps_per_epoch={2 * ITERATION}"] if device.accelerator == "cpu" else []

@@ -74,9 +74,24 @@ def tune_process(device: Device) -> None:
     """Settings that reach the whole process, and so belong to a run and not to a model."""
     if device.accelerator == "cuda":
         torch.set_float32_matmul_precision("high")
-    elif platform.libc_ver()[0] == "glibc":
-        # By default glibc hands each freed activation back to the kernel, and page faults then cost a third of a step.
+        return
+    _prefer_onednn()
+    if platform.libc_ver()[0] == "glibc":
+        # By default glibc hands each freed activation back to the kernel, and the next step faults it in again.
         trim_threshold, mmap_threshold = -1, -3
         libc = ctypes.CDLL(None)
         libc.mallopt(trim_threshold, 2**29)
         libc.mallopt(mmap_threshold, 2**27)
+
+
+def _prefer_onednn() -> None:
+    """oneDNN multiplies matrices twice as fast as MKL on recent AMD processors.
+
+    torch hands it float32 products only when allowed to round them to bf16, which it does on some processors and
+    not on others. So the permission stands only where a trial product comes out as exact as before.
+    """
+    matmul = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before, matmul.fp32_precision = matmul.fp32_precision, "bf16"
+    trial = torch.linspace(0, 1000, 2 * 128 * 128).sin().view(2, 128, 128)
+    if (trial @ trial - trial.double() @ trial.double()).abs().max() > 1e-4:
+        matmul.fp32_precision = before
