@@ -1,7 +1,10 @@
 """`foxhunt ui`."""
 
 import os
+import sqlite3
 import sys
+from contextlib import closing
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -23,7 +26,7 @@ def command(
         return
     if (file := sqlite_file(address)) is not None and not file.exists():
         raise InputError(f"there is no {file}.\nRun this in the folder where you trained, or pass --uri.")
-    terminal.say("mlflow", f"starting at http://127.0.0.1:{port}; Ctrl-C ends it", terminal.out)
+    terminal.say("mlflow", f"starting at http://127.0.0.1:{port}/{_runs_page(file)}", terminal.out)
     # With MLflow's defaults the UI takes half a minute and 3 GB to start. The address may hold a password,
     # so it stays off the command line.
     lean = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": address}
@@ -38,3 +41,15 @@ def command(
         "--uvicorn-opts=--log-level=warning",
     ]
     os.execve(sys.executable, [sys.executable, "-m", "mlflow", *arguments], os.environ | lean)
+
+
+def _runs_page(store: Path | None) -> str:
+    """The latest run's table of runs. Left to itself, the UI opens on its pages for language models."""
+    latest = None
+    if store is not None:
+        try:
+            with closing(sqlite3.connect(store)) as database:
+                latest = database.execute("SELECT experiment_id FROM runs ORDER BY start_time DESC LIMIT 1").fetchone()
+        except sqlite3.Error as error:
+            raise InputError(f"{store} is not an MLflow store: {error}.") from error
+    return f"#/experiments{f'/{latest[0]}/runs' if latest else ''}?workflowType=machine_learning"

@@ -22,7 +22,7 @@ from foxhunt_lit.terminal import hide_passwords
 from foxhunt_lit.tracking.address import Tracking, sqlite_file, sqlite_uri
 
 LONGEST_VALUE = 6000
-# Without this tag the UI opens the experiment on its pages for language-model traces.
+# MLflow's mark for an experiment of training runs, as opposed to language-model traces.
 SHOW_AS_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
 
 
