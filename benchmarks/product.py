@@ -15,6 +15,7 @@ import yaml
 
 from benchmarks.informed import informed_return
 from foxhunt_lit import Market, Synthetic
+from foxhunt_lit.experiment.config import arguments_of
 
 TRAIN = Path(__file__).resolve().parents[1] / "train.py"
 
@@ -44,7 +45,7 @@ def train_on_synthetic(*settings: str) -> Outcome:
 def share_taken(run: Path) -> float | None:
     """None on a market with no edge."""
     config = yaml.safe_load((run / "config.yaml").read_text())
-    source = Synthetic(**{key: value for key, value in config["data"].items() if key != "_target_"})
+    source = Synthetic(**arguments_of(config["data"]))
     if source.edge == "none":
         return None
     net = pyarrow.parquet.read_table(run / "ledger.parquet")["net"].to_numpy()

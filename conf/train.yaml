@@ -6,6 +6,7 @@ defaults:
   - market: default
   - trainer: default
   - tracking: default
+  - study: default
   - experiment: null
   - override hydra/sweeper: foxhunt
   - override hydra/help: foxhunt
@@ -16,6 +17,7 @@ seed: 0
 seeds: null # the model's own default: 3 for an agent
 out: null # a new folder under outputs/
 resume: null
+sweep: null # with -m: a search space in sweeps/, or a path to one
 
 checkpoint:
   every_n_epochs: 1

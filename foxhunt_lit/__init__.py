@@ -15,15 +15,17 @@ if TYPE_CHECKING:
     from foxhunt_lit.errors import InputError
     from foxhunt_lit.market.costs import Market
     from foxhunt_lit.market.gym import TradingEnv
+    from foxhunt_lit.tuning.pruning import KeepBest
 
 __version__ = "0.1.0"
-__all__ = ["PPO", "BarFiles", "Folds", "InputError", "Market", "Synthetic", "TradingEnv", "WalkForward"]
+__all__ = ["PPO", "BarFiles", "Folds", "InputError", "KeepBest", "Market", "Synthetic", "TradingEnv", "WalkForward"]
 
 _HOMES = {
     "PPO": "agents.ppo",
     "BarFiles": "data.readers.files",
     "Folds": "data.folds",
     "InputError": "errors",
+    "KeepBest": "tuning.pruning",
     "Market": "market.costs",
     "Synthetic": "data.synthetic",
     "TradingEnv": "market.gym",

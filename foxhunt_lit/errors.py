@@ -9,6 +9,10 @@ class TrainingError(Exception):
     """Training started and produced no usable model."""
 
 
+class OutOfMemory(TrainingError):
+    """Fewer members at once may still fit."""
+
+
 class Interrupted(BaseException):
     """SIGINT or SIGTERM arrived. Unlike KeyboardInterrupt, it passes through Lightning unchanged."""
 

@@ -24,7 +24,7 @@ def plain(text: str) -> Text:
 
 
 def say(label: str, text: str, console: Console = err) -> None:
-    console.print(Text(f"{label:<9}", "dim") + plain(text))
+    console.print(Text(f"{label:<8} ", "dim") + plain(text))
 
 
 def warn(text: str) -> None:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from foxhunt_lit.agents.readings import Readings
 from foxhunt_lit.compute import streams
-from foxhunt_lit.compute.capture import Phase, capture, why_not_compile
+from foxhunt_lit.compute.capture import Phase, capture, compiled, why_not_compile
 from foxhunt_lit.compute.clock import PhaseClock
 from foxhunt_lit.compute.optimiser import AdamState, StepCounter, adam_step
 from foxhunt_lit.data.datamodule import WalkForward
@@ -75,7 +75,9 @@ class Agent(lightning.LightningModule, ABC):
         if any(len(values) not in (1, self.trials) for values in self._numbers.values()):
             raise InputError("settings given as lists have one value for each trial, so their lengths must agree.")
         self.steps_per_epoch, self.seeds = steps_per_epoch, tuple(seeds)
+        self.per_trial = frozenset(numbers)
         self.history: list[Readings] = []
+        self._start: dict[str, Tensor] | None = None
         self._compile, self._custom_environment = compile, environment
         self._market_environment = partial(
             MarketEnvironment,
@@ -103,7 +105,7 @@ class Agent(lightning.LightningModule, ABC):
 
     def fuse(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """The function compiled, if this fit compiles, and otherwise as it is."""
-        return torch.compile(function, fullgraph=True) if self.path == "compiled graphs" else function
+        return compiled(function) if self.path == "compiled graphs" else function
 
     def random_key(self, *purpose: int) -> Tensor:
         """Each member's key for one purpose in this iteration."""
@@ -132,6 +134,15 @@ class Agent(lightning.LightningModule, ABC):
         policy = partial(self.act, self.best_weights.to(device))
         return play_tests(self.environment, policy, idle=self.best_epoch.to(device) < 0)
 
+    def trial_states(self) -> list[dict[str, Tensor]]:
+        """Each trial's share of the training state, on the host."""
+        shares = {name: tensor.cpu().chunk(self.trials) for name, tensor in self.state_dict().items()}
+        return [{name: parts[trial].clone() for name, parts in shares.items()} for trial in range(self.trials)]
+
+    def start_from(self, trial_states: Sequence[Mapping[str, Tensor]]) -> None:
+        """Has the next fit carry these trials on, whichever packs they were in before."""
+        self._start = {name: torch.cat([state[name] for state in trial_states]) for name in trial_states[0]}
+
     @property
     def iterations_per_epoch(self) -> int:
         return -(-self.steps_per_epoch // self.steps_per_iteration)
@@ -154,6 +165,8 @@ class Agent(lightning.LightningModule, ABC):
         make = self._custom_environment
         self.environment = make(self.members, device) if make else self._market_environment(data, members=self.members)
         self._allocate(device)
+        if self._start is not None:
+            self.load_state_dict(self._start)
 
     def choose_path(self, device: torch.device, epochs: int) -> str:
         """How an iteration will run: eager, graphs, or compiled graphs."""

@@ -36,6 +36,10 @@ class Readings:
             curves |= {prefix + name: mean for name, mean in means if math.isfinite(mean)}
         return curves
 
+    def of(self, members: slice) -> "Readings":
+        means = {name: values[members] for name, values in self.means.items()}
+        return Readings(self.epoch, means, self.healthy[members], self.seconds)
+
     def packed(self) -> dict[str, Any]:
         """Plain lists for a checkpoint, which is slow to save when it holds thousands of small tensors."""
         means = {name: values.tolist() for name, values in self.means.items()}

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from foxhunt_lit.errors import InputError
+
 if TYPE_CHECKING:
     from omegaconf import DictConfig
 
@@ -43,15 +45,17 @@ def run(composed: "DictConfig") -> None:
     from hydra.core.hydra_config import HydraConfig
 
     from foxhunt_lit.experiment.config import RunConfig
-    from foxhunt_lit.experiment.overrides import keys_of, to_plain
+    from foxhunt_lit.experiment.overrides import asks_for_a_study, keys_of, to_plain
 
     config, given = to_plain(composed), keys_of(HydraConfig.get().overrides.task)
+    if asks_for_a_study(composed, given):
+        raise InputError("a study needs -m.\nWrite: foxhunt train -m sweep=ppo study.trials=50")
     if config["resume"] is not None:
         from foxhunt_lit.experiment.resume import resume
 
         resume(config, given)
     else:
         parsed = RunConfig.parse(config)
-        from foxhunt_lit.experiment.runner import Job, train
+        from foxhunt_lit.experiment.runner import Job, train_and_show
 
-        train(Job.prepare(parsed, given))
+        train_and_show(Job.prepare(parsed, given))

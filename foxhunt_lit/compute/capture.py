@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,6 +17,13 @@ def why_not_compile(device: torch.device) -> str | None:
     if torch.cuda.get_device_capability(device) < (8, 0):
         return "Triton needs a card of compute capability 8.0 or later"
     return None
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """torch keeps the code by function and shapes, so later models in this process reuse it."""
+    # A sweep meets more shapes than torch's default of 8.
+    torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 256)
+    return torch.compile(function, fullgraph=True)
 
 
 def capture(phases: Sequence[Phase], state: Sequence[Tensor]) -> list[Phase]:

@@ -66,6 +66,8 @@ class _TopLevel(Settings):
     seeds: Annotated[Count, Field(le=4096)] | None = None
     out: Name | None = None
     resume: Name | None = None
+    sweep: Name | None = None
+    study: Any = None
     model: Any
     data: Any
     folds: Any
@@ -117,7 +119,7 @@ class RunConfig:
         return str(self.model["_target_"]).rpartition(".")[2].lower()
 
     def build_model(self, **changes: Any) -> "Agent":
-        arguments = {key: value for key, value in self.model.items() if key != "_target_"} | changes
+        arguments = arguments_of(self.model) | changes
         given = {"seeds": tuple(self.seeds), "market": self.market, "environment": None}
         return build(_model_class(self.model), arguments, "model", **given)
 
@@ -134,10 +136,10 @@ class RunConfig:
 
 
 def parse_source(section: Config) -> BarFiles | Synthetic:
-    kind = _target(section, "data")
+    kind = target_of(section, "data")
     if kind not in (BarFiles, Synthetic):
         raise InputError(f"data._target_={section['_target_']} is not a source of bars.")
-    source: BarFiles | Synthetic = build(kind, {k: v for k, v in section.items() if k != "_target_"}, "data")
+    source: BarFiles | Synthetic = build(kind, arguments_of(section), "data")
     return source
 
 
@@ -154,7 +156,7 @@ def assumed_costs(market: Market, given: Iterable[str]) -> list[str]:
     return [key for key in COST_KEYS if f"market.{key}" not in own]
 
 
-def _target(section: Config, name: str) -> Any:
+def target_of(section: Config, name: str) -> Any:
     if not isinstance(section, Mapping) or "_target_" not in section:
         raise InputError(f"{name} names no class.\nGive its YAML file a _target_.")
     module, _, attribute = str(section["_target_"]).rpartition(".")
@@ -164,10 +166,14 @@ def _target(section: Config, name: str) -> Any:
         raise InputError(f"{name}._target_={section['_target_']} cannot be imported: {error}.") from error
 
 
+def arguments_of(section: Config) -> dict[str, Any]:
+    return {key: value for key, value in section.items() if key != "_target_"}
+
+
 def _model_class(section: Config) -> "type[Agent]":
     from foxhunt_lit.agents.agent import Agent
 
-    kind = _target(section, "model")
+    kind = target_of(section, "model")
     if not (isinstance(kind, type) and issubclass(kind, Agent)):
         raise InputError(f"model._target_={section['_target_']} is not a model.")
     return kind

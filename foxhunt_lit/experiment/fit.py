@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from lightning import Callback, Trainer
+from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
@@ -15,9 +15,17 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from foxhunt_lit.agents.agent import Agent
 from foxhunt_lit.compute.device import Device, tune_process
 from foxhunt_lit.data.datamodule import WalkForward
-from foxhunt_lit.errors import TrainingError
+from foxhunt_lit.errors import OutOfMemory
 from foxhunt_lit.experiment.checkpoints import AtomicCheckpointIO
 from foxhunt_lit.experiment.config import TrainerSettings
+
+
+class StopAfter(Callback):
+    def __init__(self, epochs: int) -> None:
+        self._epochs = epochs
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        trainer.should_stop |= trainer.current_epoch + 1 >= self._epochs
 
 
 def fit(
@@ -29,7 +37,9 @@ def fit(
     logger: Logger | None = None,
     callbacks: Sequence[Callback] = (),
     checkpoint: Path | None = None,
+    epochs: range | None = None,
 ) -> None:
+    """With `epochs`, trains only that stretch of `settings.max_epochs`."""
     tune_process(device)
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
@@ -45,7 +55,7 @@ def fit(
             max_epochs=settings.max_epochs,
             check_val_every_n_epoch=settings.check_val_every_n_epoch,
             logger=logger or False,
-            callbacks=list(callbacks),
+            callbacks=[*callbacks, *([StopAfter(epochs.stop)] if epochs else [])],
             # Naming the environment keeps Lightning from taking a Slurm job for a distributed one.
             plugins=[AtomicCheckpointIO(), LightningEnvironment()],
             enable_checkpointing=any(isinstance(callback, Checkpoint) for callback in callbacks),
@@ -53,11 +63,14 @@ def fit(
             enable_model_summary=False,
             num_sanity_val_steps=0,
         )
+        if epochs:
+            done = dict.fromkeys(("ready", "started", "processed", "completed"), epochs.start)
+            trainer.fit_loop.epoch_progress.load_state_dict({"total": done, "current": done})
         try:
             trainer.fit(model, data, ckpt_path=checkpoint)
         except (MemoryError, RuntimeError) as error:
             if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
-                raise TrainingError(
+                raise OutOfMemory(
                     f"out of memory on {device.accelerator}.\n"
                     "Lower seeds, folds.count, model.environments, model.rollout_steps or model.width."
                 ) from error

@@ -1,5 +1,6 @@
 """Between the user's `key=value` arguments and Hydra."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -15,10 +16,13 @@ from omegaconf.errors import OmegaConfBaseException
 
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.settings import suggest
+from foxhunt_lit.terminal import hide_passwords
 
 PACKAGE = Path(__file__).resolve().parents[1]
-GROUPS = ("model", "data", "folds", "market", "trainer", "tracking", "experiment")
-TEXT_KEYS = re.compile(r"out|resume|tracking\.\w+|data\.(path|symbol|time_format|columns\.\w+)")
+GROUPS = ("model", "data", "folds", "market", "trainer", "tracking", "experiment", "study.sampler", "study.pruner")
+TEXT_KEYS = re.compile(
+    r"out|resume|sweep|study\.(name|storage)|tracking\.\w+|data\.(path|symbol|time_format|columns\.\w+)"
+)
 
 
 def shipped(folder: str) -> Path:
@@ -39,10 +43,26 @@ def for_hydra(argument: str, multirun: bool = False) -> str:
     if not equals or key.startswith(("-", "~", "hydra.")) or "/" in key or "@" in key:
         return argument
     if name in GROUPS:
-        return f"{name}={value}"
+        return f"{name.replace('.', '/')}={value}"
+    if hide_passwords(value) != value and not value.startswith("${"):
+        # Hydra and its launchers write their arguments to disk. The environment is passed on, and never saved.
+        os.environ[variable := f"FOXHUNT_{name.upper().replace('.', '_')}"] = value.strip("'\"")
+        return f"++{name}=${{oc.env:{variable}}}"
     is_list = name == "data.symbol" and value.startswith("[")
     is_syntax = value == "null" or value.startswith(("'", '"')) or is_list or (multirun and "," in value)
     return f"++{name}={quoted(value) if TEXT_KEYS.fullmatch(name) and not is_syntax else value}"
+
+
+def as_typed(argument: str) -> str:
+    """Undoes `for_hydra`, for showing a command."""
+    key, _, value = argument.removeprefix("++").partition("=")
+    if secret := re.fullmatch(r"\$\{oc\.env:(FOXHUNT_\w+)\}", value):
+        return f"{key}={hide_passwords(os.environ[secret[1]])}"
+    return f"{key}={value[1:-1]}" if for_hydra(f"{key}={value[1:-1]}") == argument else argument.removeprefix("++")
+
+
+def asks_for_a_study(config: DictConfig, given: Iterable[str]) -> bool:
+    return config.sweep is not None or any(key.startswith(("study.", "study/")) for key in given)
 
 
 def keys_of(arguments: Iterable[str]) -> list[str]:
@@ -68,7 +88,9 @@ def hydra_errors() -> Iterator[None]:
         if not group:
             raise InputError(str(error).partition("\n")[0]) from error
         known = error.options or [file.stem for file in (shipped("conf") / group).glob("*.yaml")]
-        raise InputError(f"there is no {group} called {name}.\n{suggest(name, known, f'{group}=')}") from error
+        raise InputError(
+            f"there is no {group} called {name}.\n{suggest(name, known, group.replace('/', '.') + '=')}"
+        ) from error
     except OverrideParseException as error:
         raise InputError(
             f"{error.override.lstrip('+')} cannot be read as a setting.\n"

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from foxhunt_lit import terminal
+from foxhunt_lit.compute.device import Device
 from foxhunt_lit.data.bars import History, iso
 from foxhunt_lit.data.overview import overview
 from foxhunt_lit.evaluation.results import show_results
@@ -29,6 +30,12 @@ def announce_data(history: History) -> None:
     first, last = (iso(time)[:10] for time in history.timeline[[0, -1]])
     terminal.say("data", f"{symbols}, {history.offsets[-1]:,} bars from {first} to {last}")
     for warning in overview(history)["warnings"]:
+        terminal.warn(warning)
+
+
+def announce_device(device: Device) -> None:
+    terminal.say("device", f"{device.accelerator} ({device.name})")
+    for warning in device.warnings:
         terminal.warn(warning)
 
 

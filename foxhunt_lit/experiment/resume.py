@@ -1,16 +1,15 @@
 """Carrying a run on, with its saved config."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from foxhunt_lit import terminal
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.experiment import record
 from foxhunt_lit.experiment.config import Config, RunConfig
 from foxhunt_lit.experiment.folder import RunFolder, read_stored
-from foxhunt_lit.experiment.runner import Job, Origin, train
+from foxhunt_lit.experiment.runner import Job, Origin, train_and_show
 from foxhunt_lit.settings import dotted
 from foxhunt_lit.tracking.address import sqlite_file
 
@@ -26,7 +25,7 @@ MAY_CHANGE = (
 )
 
 
-def resume(config: Config, given: Iterable[str]) -> dict[str, Any]:
+def resume(config: Config, given: Sequence[str]) -> None:
     """`config` is what the command line composed, and `given` holds the keys that it set."""
     folder = RunFolder(Path(str(config["resume"])).expanduser())
     if not folder.config.is_file():
@@ -47,12 +46,11 @@ def resume(config: Config, given: Iterable[str]) -> dict[str, Any]:
         elif key not in ("resume", "out"):
             _require_same(key, asked, saved)
     parsed = RunConfig.parse(saved)
-    if not folder.summary.exists():
-        return train(Job.prepare(parsed).continuing(origin), folder)
-    summary = read_stored(folder.summary)
-    terminal.say("finished", "this run had already finished")
-    record.show(summary, folder, parsed.tracking.address())
-    return summary
+    if folder.summary.exists():
+        terminal.say("finished", "this run had already finished")
+        record.show(read_stored(folder.summary), folder, parsed.tracking.address())
+    else:
+        train_and_show(Job.prepare(parsed).continuing(origin), folder)
 
 
 def _still_usable(uri: str, replaced: bool) -> str | None:

@@ -1,7 +1,7 @@
 """One walk-forward run: check everything, fit every fold and seed at once, then price the test periods."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -69,23 +69,31 @@ class Job:
         return replace(self, origin=origin)
 
 
-def train(job: Job, resumed: RunFolder | None = None) -> dict[str, Any]:
-    """Runs the job in a new folder, or carries it on in `resumed`, and returns its summary."""
-    config, store = job.config, Store(job.config.tracking)
-    folder = resumed or RunFolder(config.out or fresh_path(config.model_name))
-    with folder.held(new=resumed is None), record.ending(_track(job, folder, store)) as run:
-        _announce(job)
-        try:
-            summary, accounts = _fit_and_test(job, folder, run)
-        except Interrupted:
+def train_and_show(job: Job, resumed: RunFolder | None = None) -> None:
+    """Runs the job in a new folder, or carries it on in `resumed`."""
+    # A store that cannot be used is refused before any folder is made.
+    uri = Store(job.config.tracking).uri
+    folder = resumed or RunFolder(job.config.out or fresh_path(job.config.model_name))
+    try:
+        summary = train(job, folder, new=resumed is None)
+    except Interrupted:
+        if folder.config.exists():
             terminal.say("stopped", f"carry on with resume={folder.path}")
-            raise
+        raise
+    record.show(summary, folder, uri)
+
+
+def train(job: Job, folder: RunFolder, new: bool = False, tags: Mapping[str, str] | None = None) -> dict[str, Any]:
+    """Trains from the folder's checkpoint, if it has one, and returns the summary."""
+    store = Store(job.config.tracking)
+    with folder.held(new), record.ending(_track(job, folder, store, tags or {})) as run:
+        _announce(job)
+        summary, accounts = _fit_and_test(job, folder, run)
         record.keep(summary, accounts, job.data.history, folder, run)
-    record.show(summary, folder, store.uri)
     return summary
 
 
-def _track(job: Job, folder: RunFolder, store: Store) -> TrackedRun:
+def _track(job: Job, folder: RunFolder, store: Store, tags: Mapping[str, str]) -> TrackedRun:
     if job.origin.mlflow_run:
         if run := store.reopen(job.origin.mlflow_run):
             return run
@@ -93,7 +101,11 @@ def _track(job: Job, folder: RunFolder, store: Store) -> TrackedRun:
     config, history = job.config, job.data.history
     settings = config.resolved()
     settings["tracking"]["uri"] = store.uri
-    tags = provenance(history, config.model_name, job.device.accelerator) | {"folder": str(folder.path.absolute())}
+    tags = {
+        **provenance(history, config.model_name, job.device.accelerator),
+        "folder": str(folder.path.absolute()),
+        **tags,
+    }
     run = store.start(config.tracking.run_name or f"{config.model_name} {history.name}", settings, tags)
     origin = asdict(replace(job.origin, mlflow_run=run.id))
     write_yaml(folder.config, {"format_version": FORMAT_VERSION, **settings, "run": origin})
@@ -104,9 +116,7 @@ def _announce(job: Job) -> None:
     record.announce_data(job.data.history)
     members = f"{len(job.data.folds)} folds x {len(job.config.seeds)} seeds"
     terminal.say("model", f"{job.config.model_name}, {len(job.data.feature_names)} features, {members}")
-    terminal.say("device", f"{job.device.accelerator} ({job.device.name})")
-    for warning in job.device.warnings:
-        terminal.warn(warning)
+    record.announce_device(job.device)
 
 
 def _fit_and_test(job: Job, folder: RunFolder, run: TrackedRun) -> tuple[dict[str, Any], list[Account]]:

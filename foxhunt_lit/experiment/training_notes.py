@@ -9,7 +9,7 @@ from foxhunt_lit.data.datamodule import WalkForward
 
 
 def member_notes(model: Agent) -> list[dict[str, Any]]:
-    """For each member: its best epoch, its validation Sharpe ratio then, and the epoch in which the guard stopped it, if it did."""
+    """For each member: its best epoch, its validation Sharpe ratio then, and when the guard stopped it, if ever."""
     return [
         {
             "fold": member.fold,

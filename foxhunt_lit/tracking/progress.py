@@ -11,12 +11,17 @@ from foxhunt_lit import terminal
 LINES_IN_A_LOG = 5
 
 
+def live_bar() -> Progress:
+    """Draws only on a terminal."""
+    columns = (TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn(), TimeRemainingColumn())
+    return Progress(*columns, console=terminal.err, transient=True, disable=not terminal.err.is_terminal)
+
+
 class ProgressBar(Callback):
     """A live bar on a terminal, and a few plain lines in a log."""
 
     def __init__(self) -> None:
-        columns = (TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn(), TimeRemainingColumn())
-        self._bar = Progress(*columns, console=terminal.err, transient=True, disable=not terminal.err.is_terminal)
+        self._bar = live_bar()
         self._task = self._bar.add_task("preparing", total=None)
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:

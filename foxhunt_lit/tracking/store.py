@@ -45,10 +45,14 @@ class TrackedRun:
     id: str
 
     def log_metrics(self, metrics: Mapping[str, float | None], step: int = 0) -> None:
-        """An undefined figure is left out. An infinite one is logged as NaN, which MLflow would store as 1.8e308."""
+        self.log_curves({step: metrics})
+
+    def log_curves(self, by_step: Mapping[int, Mapping[str, float | None]]) -> None:
+        """An undefined figure is left out. An infinite one is logged as NaN, since MLflow would store 1.8e308."""
         now = int(time.time() * 1000)
         entries = [
             Metric(safe_key(name), value if math.isfinite(value) else math.nan, now, step)
+            for step, metrics in by_step.items()
             for name, value in metrics.items()
             if value is not None
         ]
@@ -87,6 +91,12 @@ class Store:
         created = self.client.create_run(self.experiment, tags=dict(flatten(tags)), run_name=name)
         self.client.log_batch(created.info.run_id, params=[Param(key, text) for key, text in flatten(params)])
         return TrackedRun(self.client, created.info.run_id)
+
+    def find(self, tags: Mapping[str, str], status: str | None = None) -> list[TrackedRun]:
+        """`tags` go into a query as they are, so they are ours and never the user's."""
+        terms = [f"tags.`{key}` = '{value}'" for key, value in tags.items()]
+        query = " and ".join([*terms, f"status = '{status}'"] if status else terms)
+        return [TrackedRun(self.client, run.info.run_id) for run in self.client.search_runs([self.experiment], query)]
 
     def reopen(self, run_id: str) -> TrackedRun | None:
         """The run, marked as running again, or None if it is not in this store."""

@@ -1,0 +1,2 @@
+_target_: optuna.pruners.MedianPruner
+n_startup_trials: 2

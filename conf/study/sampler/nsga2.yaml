@@ -1,0 +1,2 @@
+_target_: optuna.samplers.NSGAIISampler
+population_size: 16

@@ -1,0 +1,2 @@
+_target_: optuna.samplers.TPESampler
+n_startup_trials: 8 # one pack at random

@@ -1,0 +1,40 @@
+"""The parts of Hydra that a sweep needs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.core.plugins import Plugins
+from hydra.plugins.launcher import Launcher
+from hydra.types import HydraContext, TaskFunction
+from omegaconf import DictConfig, open_dict, read_write
+
+from foxhunt_lit.experiment.overrides import to_plain
+
+
+@dataclass(frozen=True)
+class Multirun:
+    context: HydraContext
+    base: DictConfig
+
+    def parse(self, arguments: list[str]) -> list[Override]:
+        return OverridesParser.create(config_loader=self.context.config_loader).parse_overrides(arguments)
+
+    def compose(self, arguments: Sequence[str]) -> dict[str, Any]:
+        composed = self.context.config_loader.load_sweep_config(self.base, list(arguments))
+        with open_dict(composed):
+            del composed["hydra"]
+        return to_plain(composed)
+
+    @property
+    def is_local(self) -> bool:
+        return str(self.base.hydra.launcher._target_).endswith(".BasicLauncher")
+
+    def launcher(self, folder: Path, task: TaskFunction) -> Launcher:
+        """Whatever the launcher writes goes into `folder`."""
+        with read_write(self.base.hydra):
+            self.base.hydra.sweep.dir = str(folder).replace("${", "\\${")
+        return Plugins.instance().instantiate_launcher(self.context, task, self.base)

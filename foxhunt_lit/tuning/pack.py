@@ -1,0 +1,106 @@
+"""Training several trials in one fit, from one rung to the next."""
+
+import gc
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from optuna.trial import FrozenTrial
+from torch import Tensor
+
+from foxhunt_lit.agents.readings import Readings
+from foxhunt_lit.compute.device import Device
+from foxhunt_lit.data.datamodule import WalkForward
+from foxhunt_lit.errors import InputError, OutOfMemory, TrainingError
+from foxhunt_lit.experiment.config import RunConfig
+from foxhunt_lit.experiment.fit import fit
+from foxhunt_lit.market.actions import Decisions
+from foxhunt_lit.market.protocol import Member
+
+
+@dataclass
+class Candidate:
+    """A trial in training. Between rungs its state waits on the host, and can join any pack."""
+
+    trial: FrozenTrial
+    config: RunConfig
+    numbers: frozenset[str]
+    """The model's settings that can differ within a pack."""
+    state: dict[str, Tensor] = field(default_factory=dict)
+    history: list[Readings] = field(default_factory=list)
+    members: list[Member] = field(default_factory=list)
+    decisions: list[Decisions] = field(default_factory=list)
+    failure: str | None = None
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """Trials with equal shapes can share a pack."""
+        shared = {key: value for key, value in self.config.model.items() if key not in self.numbers}
+        return repr(shared), self.config.trainer.max_epochs, len(self.history)
+
+    def validation(self, score: str) -> float:
+        """The mean over folds and seeds, each with the weights that it would trade with now."""
+        epochs = self.state["best_epoch"].tolist()
+        return sum(float(self.history[epoch].means[f"val/{score}"][i]) for i, epoch in enumerate(epochs)) / len(epochs)
+
+
+def describe(error: Exception) -> str:
+    cause = str(error).strip().partition("\n")[0]
+    return cause if isinstance(error, InputError | TrainingError) else f"{type(error).__name__}: {cause}"
+
+
+class Packer:
+    """Fits candidates in as few packs as their shapes and the memory allow."""
+
+    def __init__(self, data: WalkForward, device: Device) -> None:
+        self._data, self._device = data, device
+        self._fits_in_memory: dict[Any, int] = {}
+
+    def advance(self, candidates: Sequence[Candidate], share: float) -> Iterator[Sequence[Candidate]]:
+        """Trains each up to `share` of its epochs, or sets its `failure`. Yields each pack when it is done."""
+        shapes: dict[Any, list[Candidate]] = {}
+        for candidate in candidates:
+            shapes.setdefault(candidate.shape, []).append(candidate)
+        for group in shapes.values():
+            yield from self._fit_or_split(group, max(round(share * group[0].config.trainer.max_epochs), 1))
+
+    def _fit_or_split(self, pack: Sequence[Candidate], until: int) -> Iterator[Sequence[Candidate]]:
+        network, half = pack[0].shape[0], -(-len(pack) // 2)
+        failure = "too large" if len(pack) > self._fits_in_memory.get(network, len(pack)) else None
+        try:
+            if failure is None and until > len(pack[0].history):
+                self._fit(pack, until)
+        except torch.AcceleratorError:
+            # CUDA is unusable in this process from here on, which is no fault of the other trials.
+            raise
+        except Exception as error:
+            failure = describe(error)
+            if isinstance(error, OutOfMemory):
+                self._fits_in_memory[network] = half
+        # A Trainer and its model refer to each other, so their tensors would outlast them.
+        gc.collect()
+        if failure is not None and len(pack) > 1:
+            yield from self._fit_or_split(pack[:half], until)
+            yield from self._fit_or_split(pack[half:], until)
+        else:
+            pack[0].failure = pack[0].failure or failure
+            yield pack
+
+    def _fit(self, pack: Sequence[Candidate], until: int) -> None:
+        first = pack[0]
+        model = first.config.build_model(**{name: [each.config.model[name] for each in pack] for name in first.numbers})
+        if first.state:
+            model.start_from([each.state for each in pack])
+        fit(model, self._data, first.config.trainer, self._device, epochs=range(len(first.history), until))
+        decisions, states, size = model.decisions(), model.trial_states(), len(model.members) // len(pack)
+        for index, candidate in enumerate(pack):
+            own = slice(index * size, (index + 1) * size)
+            candidate.state, candidate.decisions, candidate.members = (
+                states[index],
+                decisions[index],
+                model.members[:size],
+            )
+            candidate.history += [readings.of(own) for readings in model.history]
+            if stopped := [readings.epoch for readings in candidate.history if not readings.healthy.all()]:
+                candidate.failure = f"training went non-finite in epoch {stopped[0]}"

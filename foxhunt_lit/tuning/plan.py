@@ -1,0 +1,132 @@
+"""Everything that a study's processes must agree on, checked, and with no bar of the holdout in it."""
+
+import copy
+import inspect
+import re
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import optuna
+
+from foxhunt_lit.data.bars import History
+from foxhunt_lit.data.datamodule import WalkForward
+from foxhunt_lit.data.folds import Folds
+from foxhunt_lit.errors import InputError
+from foxhunt_lit.experiment.config import Config, RunConfig, arguments_of, target_of
+from foxhunt_lit.settings import build, dotted
+from foxhunt_lit.tuning.settings import StudySettings
+from foxhunt_lit.tuning.space import Space
+
+# The settings that decide a trial's value. The others say where and how fast it runs.
+DECISIVE = re.compile(r"seeds?|(folds|market)\..*|model\.(?!compile).*|trainer\.(max_epochs|precision|check_val.*)")
+
+
+@dataclass(frozen=True)
+class Plan:
+    run: RunConfig
+    study: StudySettings
+    space: Space
+    given: tuple[str, ...]
+    """The keys that the user set."""
+    name: str
+    folder: Path
+    development: History
+    holdout_bars: int
+    fingerprint: str
+    """Of all the bars, the holdout's too."""
+    deadline: float | None
+
+    @staticmethod
+    def make(config: Config, space: Space, given: Iterable[str]) -> "Plan":
+        began, run, study = time.time(), RunConfig.parse(config), build(StudySettings, config["study"], "study")
+        space.check(dict(dotted(run.resolved())))
+        history = run.data.load()
+        held = round(len(history.timeline) * study.holdout)
+        name = study.name or re.sub(r"[^\w.+-]+", "_", f"{space.name or run.model_name}-{history.name}")[:200]
+        plan = Plan(
+            run=run,
+            study=study,
+            space=space,
+            given=tuple(given),
+            name=name,
+            folder=run.out or Path("outputs", "studies", name),
+            development=_before(history, history.timeline[-max(held, 1)]),
+            holdout_bars=held,
+            fingerprint=history.fingerprint,
+            deadline=began + study.timeout if study.timeout else None,
+        )
+        # Whatever can be refused is refused now, and not after hours of trials.
+        plan.sampler(0)
+        plan.pruner()
+        run.market.costs(plan.data().history)
+        WalkForward(history, plan.holdout_folds())
+        return plan
+
+    @property
+    def fixed(self) -> dict[str, Any]:
+        return dict(dotted(self.run.resolved()))
+
+    @property
+    def expired(self) -> bool:
+        return self.deadline is not None and time.time() > self.deadline
+
+    def identity(self) -> dict[str, Any]:
+        """What may not change while the study goes on."""
+        searched = {key for key, parameter in self.space.parameters.items() if not parameter.when}
+        return {
+            "the data's fingerprint": self.fingerprint,
+            "the data's symbols": [bars.symbol for bars in self.development.symbols],
+            "study.holdout": self.study.holdout,
+            "study.objective": list(self.study.objective),
+            **{f"the range of {key}": spec for key, spec in self.space.described().items()},
+            **{key: value for key, value in self.fixed.items() if DECISIVE.fullmatch(key) and key not in searched},
+        }
+
+    def data(self) -> WalkForward:
+        return WalkForward(self.development, self.run.folds)
+
+    def config_of(self, params: Mapping[str, Any]) -> RunConfig:
+        config = copy.deepcopy(self.run.resolved())
+        for key, value in params.items():
+            section, name = key.split(".")
+            config[section][name] = value
+        return RunConfig.parse(config)
+
+    def holdout_folds(self) -> Folds:
+        """Folds like the trials', whose test periods lie in the holdout and fill it."""
+        folds = self.run.folds
+        first = folds.cut(self.development.timeline)[0]
+        count = max(round(self.holdout_bars / len(first.test)), 1)
+        sizes = {"count": count, "test": self.holdout_bars // count, "validation": len(first.validation)}
+        return folds.model_copy(update=sizes | {"train": len(first.train) if folds.mode == "rolling" else None})
+
+    def sampler(self, trial_number: int) -> optuna.samplers.BaseSampler:
+        """Seeded anew for each trial. One seed would draw the first trials again after every restart."""
+        seed = int(np.random.SeedSequence([self.run.seeds.start, trial_number]).generate_state(1)[0])
+        return _part(self.study.sampler, "study.sampler", optuna.samplers.BaseSampler, seed)
+
+    def pruner(self) -> optuna.pruners.BasePruner:
+        return _part(self.study.pruner, "study.pruner", optuna.pruners.BasePruner)
+
+
+def _before(history: History, time: int) -> History:
+    """Copies, so that nothing still refers to the later bars."""
+    symbols = [bars[np.flatnonzero(bars.time < time)] for bars in history.symbols if bars.time[0] < time]
+    if not symbols:
+        raise InputError("too few bars are left before the holdout.\nLower study.holdout.")
+    return replace(history, symbols=tuple(symbols))
+
+
+def _part(section: Config, key: str, base: type, seed: int | None = None) -> Any:
+    kind, arguments = target_of(section, key), arguments_of(section)
+    if not (isinstance(kind, type) and issubclass(kind, base)):
+        raise InputError(f"{key}._target_={section['_target_']} is not an Optuna {base.__name__}.")
+    seeded = {"seed": seed} if seed is not None and "seed" in inspect.signature(kind).parameters else {}
+    try:
+        return build(kind, arguments, key, **seeded)
+    except (TypeError, ValueError, ImportError) as error:
+        raise InputError(f"{key} is not valid: {error}") from error

@@ -1,0 +1,123 @@
+"""What a study leaves in its folder and on the terminal."""
+
+import csv
+import io
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from optuna.trial import FrozenTrial, TrialState
+
+from foxhunt_lit import terminal
+from foxhunt_lit.evaluation.results import show_results
+from foxhunt_lit.experiment.folder import FORMAT_VERSION, atomic, write_json, write_yaml
+from foxhunt_lit.experiment.record import log_summary
+from foxhunt_lit.tuning.board import Board
+from foxhunt_lit.tuning.holdout import holdout_config, is_opened, openings, winner
+from foxhunt_lit.tuning.storage import storage_url
+
+SHOWN = 5
+
+
+def _entry(trial: FrozenTrial) -> dict[str, Any]:
+    # Optuna gives a pruned trial its last validation score as a value, which is not the objective.
+    values = trial.values if trial.state == TrialState.COMPLETE else None
+    return {
+        "number": trial.number,
+        "state": trial.state.name,
+        "value": values[0] if values else None,
+        "values": values,
+        "params": trial.params,
+        "validation": {f"{rung}%": score for rung, score in sorted(trial.intermediate_values.items())},
+        "test": trial.user_attrs.get("test") if values else None,
+        "reason": trial.user_attrs.get("reason") if trial.state == TrialState.FAIL else None,
+    }
+
+
+def command_for(board: Board, best: FrozenTrial, arguments: Sequence[str]) -> str:
+    """The run that the holdout's was: the user's own settings, then the winner's, then the holdout's folds."""
+    own = [each for each in arguments if not each.startswith(("sweep=", "study.", "study/", "out=", "folds.", "hydra"))]
+    chosen = [f"{key}={'null' if value is None else value}" for key, value in best.params.items()]
+    folds = board.plan.holdout_folds().model_dump(exclude_defaults=True)
+    return shlex.join(["foxhunt", "train", *own, *chosen, *(f"folds.{key}={value}" for key, value in folds.items())])
+
+
+def write_results(board: Board, arguments: Sequence[str]) -> dict[str, Any]:
+    """Writes study.json, trials.csv and best.yaml, and returns the first."""
+    plan, best, record = board.plan, winner(board), openings(board)
+    study: dict[str, Any] = {
+        "name": plan.name,
+        "objective": list(plan.study.objective),
+        "trials": [_entry(trial) for trial in board.trials()],
+        "best": _entry(best) | {"command": command_for(board, best, arguments)} if best else None,
+        "pareto": [trial.number for trial in board.study.best_trials],
+        "holdout": {"format_version": FORMAT_VERSION, **record[-1]["summary"]} if is_opened(board) else None,
+        "holdout_openings": len(record),
+        "openings": [
+            {"trial": each["trial"], "trials": each["trials"], "test": each.get("summary", {}).get("test")}
+            for each in record
+        ],
+        "verdict": None,
+    }
+    files = [plan.folder / "study.json", plan.folder / "trials.csv"]
+    with board.locks.holding("results"):
+        write_json(files[0], study)
+        with atomic(files[1]) as file:
+            file.write(_table(study, list(plan.space.parameters)).encode())
+        if best:
+            files.append(plan.folder / "best.yaml")
+            write_yaml(files[2], {"format_version": FORMAT_VERSION, **holdout_config(plan, best.params).resolved()})
+        if best and study["holdout"]:
+            parent = board.runs.parent
+            log_summary(study["holdout"], parent)
+            figures = {f"best/{name}": value for name, value in zip(plan.study.objective, best.values, strict=True)}
+            parent.log_metrics(figures | {"trials": len(study["trials"]), "holdout_openings": len(record)})
+            parent.set_tags({"best": {"trial": best.number, **best.params}})
+            parent.attach(*files)
+    return study
+
+
+def _table(study: dict[str, Any], keys: list[str]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["number", "state", *study["objective"], *keys, "reason"])
+    for trial in study["trials"]:
+        values = trial["values"] or [None] * len(study["objective"])
+        row = [trial["number"], trial["state"], *values, *map(trial["params"].get, keys), trial["reason"]]
+        # A spreadsheet would run such text as a formula.
+        writer.writerow(
+            f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell for cell in row
+        )
+    return text.getvalue()
+
+
+def show_study(board: Board, study: dict[str, Any]) -> None:
+    def say(label: str, text: str) -> None:
+        terminal.say(label, text, terminal.out)
+
+    plan, trials, best = board.plan, study["trials"], study["best"]
+    several = len(study["objective"]) > 1
+    complete = [each for each in trials if each["values"] and (not several or each["number"] in study["pareto"])]
+    top = sorted(complete, key=lambda each: each["value"], reverse=plan.study.directions[0] == "maximize")[:SHOWN]
+    states = Counter(trial["state"].lower() for trial in trials)
+    terminal.out.print()
+    say("trials", ", ".join(f"{count} {state}" for state, count in states.items()))
+    say("", f"{'On the Pareto front' if several else 'The best'}, on the bars that chose them, which flatter them:")
+    rows = [[name, *(f"{each['values'][i]:.3g}" for each in top)] for i, name in enumerate(study["objective"])]
+    rows += [[key, *(_short(each["params"].get(key, "")) for each in top)] for key in plan.space.parameters]
+    terminal.show_table(["trial", *(str(each["number"]) for each in top)], rows)
+
+    say("holdout", f"trial {best['number']}, on the last {plan.holdout_bars:,} bars, which no trial saw:")
+    show_results(study["holdout"])
+    if (count := study["holdout_openings"]) > 1:
+        terminal.warn(f"the holdout has been opened {count} times. Each further look makes it less of a test.")
+    say("opened", "once" if count == 1 else f"{count} times")
+    say("rerun", best["command"])
+    say("files", str(plan.folder))
+    say("mlflow", f"{board.runs.store.uri}; open it with `foxhunt ui`")
+    say("optuna", shlex.join(["optuna-dashboard", storage_url(plan)]))
+
+
+def _short(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)

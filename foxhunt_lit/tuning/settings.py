@@ -1,0 +1,54 @@
+"""The `study` keys."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from foxhunt_lit.data.durations import nanoseconds
+from foxhunt_lit.settings import Count, Name, Number, Positive, Settings, listed
+
+Objective = Literal["sharpe", "sortino", "total_return", "cagr", "max_drawdown", "turnover", "costs"]
+MINIMISED = ("max_drawdown", "turnover", "costs")
+# The validation score that stands in for each objective while a trial is still training.
+PRUNED_BY = {"sharpe": "sharpe", "sortino": "sharpe", "total_return": "total_return", "cagr": "total_return"}
+Share = Annotated[Number, Field(gt=0, lt=1)]
+
+
+def _folder_name(name: str) -> str:
+    if "/" in name or "\\" in name or name.startswith(".") or len(name) > 200:
+        raise ValueError("it also names a folder, so keep it short, with no slash and no dot in front")
+    return name
+
+
+def _seconds(value: object) -> object:
+    return nanoseconds(value) / 1e9 if isinstance(value, str) else value
+
+
+def _rising(rungs: tuple[float, ...]) -> tuple[float, ...]:
+    percents = [round(100 * rung) for rung in rungs]
+    if percents != sorted(set(percents)):
+        raise ValueError("list rising shares of the epochs, such as [0.15,0.35]")
+    return rungs
+
+
+class StudySettings(Settings):
+    name: Annotated[Name, AfterValidator(_folder_name)] | None = None
+    trials: Annotated[Count, Field(le=100_000)] = 20
+    timeout: Annotated[Positive, BeforeValidator(_seconds)] | None = None
+    storage: Name | None = None
+    workers: Annotated[Count, Field(le=256)] = 1
+    holdout: Share = 0.2
+    objective: Annotated[tuple[Objective, ...], BeforeValidator(listed), Field(min_length=1)] = ("sharpe",)
+    pack: Count | None = None
+    rungs: Annotated[tuple[Share, ...], AfterValidator(_rising)] = (0.15, 0.35)
+    sampler: dict[str, Any]
+    pruner: dict[str, Any]
+
+    @property
+    def directions(self) -> list[Literal["minimize", "maximize"]]:
+        return ["minimize" if name in MINIMISED else "maximize" for name in self.objective]
+
+    @property
+    def pruned_by(self) -> str | None:
+        """None where no one validation score foretells the objective."""
+        return PRUNED_BY.get(self.objective[0]) if len(self.objective) == 1 else None

@@ -1,0 +1,149 @@
+"""Search spaces, from a file in sweeps/ and from ranges on the command line."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import optuna
+from hydra.core.override_parser.types import ChoiceSweep, IntervalSweep, Override, RangeSweep, Transformer
+from omegaconf import DictConfig, OmegaConf
+from pydantic import BeforeValidator, Field, model_validator
+
+from foxhunt_lit.errors import InputError
+from foxhunt_lit.experiment.overrides import shipped, to_plain
+from foxhunt_lit.settings import Name, Number, Positive, Settings, build, listed, suggest
+
+Choices = Annotated[tuple[bool | int | float | str | None, ...], BeforeValidator(listed), Field(min_length=1)]
+
+
+class Parameter(Settings):
+    """Either `choices`, or a range from `low` to `high`. With `when`, it is drawn only if those keys hold."""
+
+    choices: Choices | None = None
+    low: Number | None = None
+    high: Number | None = None
+    log: bool = False
+    integer: bool = False
+    step: Positive | None = None
+    when: dict[str, Choices] = {}
+
+    @model_validator(mode="after")
+    def _drawable(self) -> Self:
+        if self.choices is not None and self.model_fields_set - {"choices", "when"}:
+            raise ValueError("a parameter has choices or a range, not both")
+        if self.integer and any(value != int(value) for value in (self.low, self.high, self.step) if value is not None):
+            raise ValueError("an integer range needs whole numbers")
+        self.distribution()
+        return self
+
+    def distribution(self) -> optuna.distributions.BaseDistribution:
+        if self.choices is not None:
+            return optuna.distributions.CategoricalDistribution(self.choices)
+        if self.low is None or self.high is None:
+            raise ValueError("a parameter needs choices, or both low and high")
+        if self.integer:
+            return optuna.distributions.IntDistribution(int(self.low), int(self.high), self.log, int(self.step or 1))
+        return optuna.distributions.FloatDistribution(self.low, self.high, self.log, self.step)
+
+    def draw(self, trial: optuna.Trial, key: str) -> Any:
+        match self.distribution():
+            case optuna.distributions.IntDistribution() as whole:
+                return trial.suggest_int(key, whole.low, whole.high, step=whole.step, log=whole.log)
+            case optuna.distributions.FloatDistribution() as real:
+                return trial.suggest_float(key, real.low, real.high, step=real.step, log=real.log)
+            case _:
+                return trial.suggest_categorical(key, self.choices or ())
+
+
+class _SpaceFile(Settings):
+    model: Name
+    params: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Space:
+    name: str | None
+    model: str | None
+    parameters: dict[str, Parameter]
+
+    @staticmethod
+    def load(sweep: str | None) -> "Space":
+        """`sweep` is a name in sweeps/ (the current folder's, then the shipped one), or a path."""
+        if sweep is None:
+            return Space(None, None, {})
+        places = [Path(sweep).expanduser(), Path("sweeps", f"{sweep}.yaml"), shipped("sweeps") / f"{sweep}.yaml"]
+        if (path := next((place for place in places if place.is_file()), None)) is None:
+            known = [file.stem for file in shipped("sweeps").glob("*.yaml")]
+            raise InputError(f"there is no sweep or file called {sweep}.\n{suggest(sweep, known, 'sweep=')}")
+        try:
+            loaded = OmegaConf.load(path)
+            if not isinstance(loaded, DictConfig):
+                raise InputError("a search space has `model` and `params`.")
+            file = build(_SpaceFile, to_plain(loaded), "")
+            return Space(path.stem, file.model, {key: _parameter(key, spec) for key, spec in file.params.items()})
+        except (InputError, OSError, UnicodeDecodeError) as error:
+            raise InputError(f"{path}: {error}") from error
+
+    def overridden(self, overrides: Iterable[Override]) -> "Space":
+        """A range on the command line joins the space, and a plain value takes its key out."""
+        parameters = dict(self.parameters)
+        for override in overrides:
+            if override.is_sweep_override():
+                parameters[override.key_or_group] = _parameter(override.key_or_group, _spec(override))
+            else:
+                parameters.pop(override.key_or_group, None)
+        return Space(self.name, self.model, parameters)
+
+    def check(self, fixed: Mapping[str, Any]) -> None:
+        """`fixed` is the run's config, by dotted key."""
+        if not self.parameters:
+            raise InputError("there is nothing to search.\nPass sweep=NAME, or a range: model.lr='interval(1e-4,1e-2)'")
+        searchable = [key for key in fixed if key.startswith("model.") and key != "model._target_"]
+        searchable.append("trainer.max_epochs")
+        undrawn = set(self.parameters)
+        for key, parameter in self.parameters.items():
+            if key not in searchable and not key.startswith("model."):
+                raise InputError(
+                    f"{key} cannot be searched: trials must meet the same data, costs, folds and seeds.\n"
+                    "Search model.* keys or trainer.max_epochs."
+                )
+            if key not in searchable:
+                raise InputError(f"unknown key {key}.\n{suggest(key, searchable)}")
+            for condition in parameter.when:
+                if condition in undrawn or condition not in fixed:
+                    raise InputError(f"{key} depends on {condition}, which must be a key that comes before it.")
+            undrawn.remove(key)
+
+    def draw(self, trial: optuna.Trial, fixed: Mapping[str, Any]) -> None:
+        """A trial that already has a parameter keeps it."""
+        values = dict(fixed)
+        for key, parameter in self.parameters.items():
+            if all(values[condition] in allowed for condition, allowed in parameter.when.items()):
+                values[key] = parameter.draw(trial, key)
+
+    def described(self) -> dict[str, Any]:
+        return {key: each.model_dump(mode="json", exclude_defaults=True) for key, each in self.parameters.items()}
+
+
+def _parameter(key: str, spec: Mapping[str, Any]) -> Parameter:
+    try:
+        return build(Parameter, spec, key)
+    except InputError as error:
+        raise InputError(str(error) if key in str(error) else f"{key}: {error}") from error
+
+
+def _spec(override: Override) -> dict[str, Any]:
+    """Hydra's sweep syntax as a parameter."""
+    sweep = override.value()
+    assert isinstance(sweep, IntervalSweep | RangeSweep | ChoiceSweep)
+    if unknown := sweep.tags - ({"log"} if isinstance(sweep, IntervalSweep) else set()):
+        raise InputError(
+            f"{override.key_or_group}: the tag {min(unknown)} does not apply.\nWrite tag(log,interval(a,b))."
+        )
+    if isinstance(sweep, IntervalSweep):
+        return {"low": sweep.start, "high": sweep.end, "log": bool(sweep.tags), "integer": type(sweep.start) is int}
+    if isinstance(sweep, RangeSweep) and isinstance(values := sweep.range(), range) and values:
+        low, high = sorted((values[0], values[-1]))
+        return {"low": low, "high": high, "step": abs(values.step), "integer": True}
+    return {"choices": list(override.sweep_iterator(Transformer.encode))}

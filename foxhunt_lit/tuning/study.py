@@ -1,0 +1,114 @@
+"""A study from start to result. The same call carries on one that was interrupted."""
+
+import time
+from collections.abc import Sequence
+
+import optuna
+import sqlalchemy
+from mlflow.exceptions import MlflowException
+from optuna.trial import TrialState
+
+from foxhunt_lit import terminal
+from foxhunt_lit.compute.device import Device, choose_device
+from foxhunt_lit.errors import InputError, Interrupted, TrainingError
+from foxhunt_lit.experiment import record
+from foxhunt_lit.experiment.folder import FORMAT_VERSION, read_stored, write_yaml, writing_to
+from foxhunt_lit.tuning.board import Board
+from foxhunt_lit.tuning.cluster import Cluster
+from foxhunt_lit.tuning.holdout import is_opened, open_holdout, winner
+from foxhunt_lit.tuning.pack import describe
+from foxhunt_lit.tuning.plan import Plan
+from foxhunt_lit.tuning.processes import run_workers
+from foxhunt_lit.tuning.results import show_study, write_results
+from foxhunt_lit.tuning.storage import EMBEDDED
+from foxhunt_lit.tuning.watch import Watch
+from foxhunt_lit.tuning.worker import Worker
+
+MARKER = "study.yaml"
+
+
+def run_study(plan: Plan, arguments: Sequence[str], cluster: Cluster | None = None) -> None:
+    """`arguments` are the user's own, for the command that reruns the winner."""
+    where = cluster or choose_device(plan.run.trainer.accelerator, plan.run.trainer.card)
+    _check_folder(plan)
+    try:
+        with Board(plan) as board, record.ending(board.runs.store.reopen(board.runs.parent.id) or board.runs.parent):
+            _mark_folder(board)
+            _announce(board, where)
+            try:
+                _run_trials(board, where)
+                if not is_opened(board):
+                    (cluster.open_holdout if cluster else open_holdout)(board)
+            finally:
+                board.leave()
+                study = write_results(board, arguments)
+            show_study(board, study)
+    except Interrupted:
+        terminal.say("stopped", "the same command carries the study on")
+        raise
+    except (sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError, MlflowException) as error:
+        raise TrainingError(f"a store failed: {describe(error)}\nThe same command carries the study on.") from error
+
+
+def _run_trials(board: Board, where: Device | Cluster) -> None:
+    plan, earlier_failures = board.plan, len(board.trials(TrialState.FAIL))
+    with Watch(board) as watch:
+        while True:
+            board.recover()
+            if cause := board.common_failure(earlier_failures):
+                raise TrainingError(f"stopped early, because every trial fails for one cause: {cause}")
+            if board.untaken() and not plan.expired:
+                if isinstance(where, Cluster):
+                    where.train_round(board, watch)
+                elif plan.study.workers > 1:
+                    run_workers(board, where, earlier_failures, watch)
+                else:
+                    Worker(board, where, watch).work(earlier_failures)
+            elif board.trials(TrialState.RUNNING):
+                # Another command is at work on this study.
+                time.sleep(1)
+            else:
+                break
+            watch()
+    if board.untaken():
+        terminal.warn(f"study.timeout has passed with {board.untaken()} trials to go. The same command runs them.")
+    if winner(board) is None:
+        reasons = dict.fromkeys(str(trial.user_attrs.get("reason")) for trial in board.trials(TrialState.FAIL))
+        raise TrainingError("\n".join(["no trial completed.", *list(reasons)[:3]]))
+
+
+def _check_folder(plan: Plan) -> None:
+    folder = plan.folder
+    if MARKER in (names := [each.name for each in folder.glob("*")]):
+        saved = read_stored(folder / MARKER)
+        if (saved["name"], saved["storage"]) != _address(plan):
+            raise InputError(
+                f"{folder} holds the study {saved['name']}, in {saved['storage']}.\n"
+                "Carry it on with that name and storage, or choose another folder with out=DIR."
+            )
+    elif folder.is_file() or any(not name.startswith((".", EMBEDDED)) for name in names):
+        raise InputError(f"{folder} is in use, and nothing is ever overwritten.\nChoose a new folder with out=DIR.")
+
+
+def _address(plan: Plan) -> tuple[str, str]:
+    return plan.name, terminal.hide_passwords(plan.study.storage or EMBEDDED)
+
+
+def _mark_folder(board: Board) -> None:
+    plan, (name, storage) = board.plan, _address(board.plan)
+    about = {"format_version": FORMAT_VERSION, "name": name, "storage": storage, "space": plan.space.described()}
+    with board.locks.holding("results"), writing_to(plan.folder):
+        plan.folder.mkdir(parents=True, exist_ok=True)
+        write_yaml(plan.folder / MARKER, about | {"study": plan.study.model_dump(mode="json"), **plan.run.resolved()})
+
+
+def _announce(board: Board, where: Device | Cluster) -> None:
+    plan, done = board.plan, sum(trial.state.is_finished() for trial in board.trials())
+    record.announce_data(plan.development)
+    terminal.say("holdout", f"the {plan.holdout_bars:,} bars after those stay closed until there is a winner")
+    members = f"{plan.run.folds.count} folds x {len(plan.run.seeds)} seeds"
+    terminal.say("study", f"{plan.name}: {plan.study.trials} trials of {members}" + (f", {done} done" if done else ""))
+    if plan.study.pruned_by is None and not isinstance(board.study.pruner, optuna.pruners.NopPruner):
+        terminal.say("pruning", "is off: no one validation score stands for this objective")
+    if isinstance(where, Device):
+        record.announce_device(where)

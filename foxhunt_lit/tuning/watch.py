@@ -1,0 +1,52 @@
+"""A study's live progress."""
+
+from typing import Any, Self
+
+from optuna.trial import FrozenTrial, TrialState
+
+from foxhunt_lit import terminal
+from foxhunt_lit.tracking.progress import live_bar
+from foxhunt_lit.tuning.board import Board
+from foxhunt_lit.tuning.holdout import ENDED, winner
+
+
+def scores(board: Board, trial: FrozenTrial) -> str:
+    return ", ".join(
+        f"{name} {value:.3g}" for name, value in zip(board.plan.study.objective, trial.values, strict=True)
+    )
+
+
+class Watch:
+    """Called now and then, it says which trials have ended since, and returns how many have in all."""
+
+    def __init__(self, board: Board) -> None:
+        self._board, self._bar = board, live_bar()
+        self._seen = {trial.number for trial in board.trials(*ENDED)}
+        self._task = self._bar.add_task("", total=board.plan.study.trials, completed=len(self._seen))
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        self()
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def __call__(self) -> int:
+        board, best = self._board, winner(self._board)
+        fresh = [trial for trial in board.trials(*ENDED) if trial.number not in self._seen]
+        self._seen.update(trial.number for trial in fresh)
+        if pruned := [str(trial.number) for trial in fresh if trial.state == TrialState.PRUNED]:
+            terminal.say("pruned", ", ".join(pruned))
+        for trial in fresh:
+            if trial.state == TrialState.FAIL:
+                terminal.say(f"trial {trial.number}", f"failed: {trial.user_attrs.get('reason')}")
+            elif trial.state == TrialState.COMPLETE and best:
+                standing = "the best so far" if best.number == trial.number else f"best so far {best.values[0]:.3g}"
+                terminal.say(f"trial {trial.number}", f"{scores(board, trial)} ({standing})")
+        status = f"{len(self._seen)} of {board.plan.study.trials} trials" + (
+            f", best {scores(board, best)}" if best else ""
+        )
+        self._bar.update(self._task, description=status, completed=len(self._seen))
+        return len(self._seen)
