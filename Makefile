@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup train test lint learn bench
+.PHONY: setup train test test-cluster lint learn bench bench-sweep
 
 setup: .venv/ready
 
@@ -18,6 +18,14 @@ train: setup
 test: setup
 	$(BIN)/pytest $(ARGS)
 
+# A study on a real PostgreSQL, MLflow server and Slurm, which the tests start on loopback. For Debian and Ubuntu.
+APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq
+SERVERS := postgresql slurmctld slurmd slurm-client
+
+test-cluster: setup
+	dpkg --status $(SERVERS) >/dev/null 2>&1 || { $(APT) update && $(APT) install --yes --no-install-recommends $(SERVERS); }
+	$(BIN)/pytest tests/cluster/test_cluster.py $(ARGS)
+
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -26,6 +34,9 @@ lint: setup
 
 learn: setup
 	$(BIN)/python -m benchmarks.learn $(ARGS)
+
+bench-sweep: setup
+	$(BIN)/python -m benchmarks.sweep $(ARGS)
 
 # The peers bring JAX and an older Gymnasium, so they get an environment of their own.
 .venv-bench/ready: pyproject.toml constraints.txt

@@ -5,7 +5,6 @@ python -m benchmarks.sweep [sample] [pruning] [gpu]
 
 import json
 import statistics
-import subprocess
 import sys
 import tempfile
 import time

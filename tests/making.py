@@ -1,6 +1,9 @@
 """Small markets, files and fits that tests build for themselves."""
 
 import json
+import socket
+import sys
+import time
 from pathlib import Path
 
 import lightning
@@ -20,6 +23,8 @@ ONE_BP = Market(fee_bps=1, half_spread_bps=0, slippage_bps=0)
 TINY = {"width": 8, "environments": 16, "rollout_steps": 8, "batch_size": 64, "steps_per_epoch": 256}
 QUICK = [*(f"model.{key}={value}" for key, value in TINY.items()), "trainer.max_epochs=2", "trainer.accelerator=cpu"]
 SMALL = ["data=synthetic", "data.bars=1200", "folds.count=2", "seeds=2", *QUICK]
+STUDY = ["-m", *SMALL, "trainer.max_epochs=6", "model.lr=tag(log,interval(1e-4,1e-1))", "out=study"]
+TRAIN = [sys.executable, str(Path(__file__).parents[1] / "train.py")]
 
 
 def bars_of(rows, symbol="X", step=DAY, **extra):
@@ -90,3 +95,29 @@ def read_run(folder):
 def tracked_runs(folder="."):
     client = MlflowClient(f"sqlite:///{Path(folder).absolute()}/mlflow.db")
     return client, client.search_runs([client.get_experiment_by_name("foxhunt").experiment_id])
+
+
+def read_study(folder="study"):
+    return json.loads(Path(folder, "study.json").read_text())
+
+
+def states_of(study):
+    return [trial["state"] for trial in study["trials"]]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_until(condition, seconds=180):
+    for _ in range(20 * seconds):
+        if found := condition():
+            return found
+        time.sleep(0.05)
+    raise TimeoutError("the condition never held")
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

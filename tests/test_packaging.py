@@ -22,7 +22,7 @@ def test_the_wheel_trains_away_from_the_checkout(tmp_path):
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
     script = "import foxhunt_lit.cli as cli; print(cli.__file__); cli.main()"
     done = subprocess.run(
-        [sys.executable, "-c", script, "train", "-m", "model=ppo", *QUICK, "out=grid"],
+        [sys.executable, "-c", script, "train", "-m", "sweep=ppo", "study.trials=2", *QUICK, "out=study"],
         cwd=tmp_path,
         env=os.environ | {"PYTHONPATH": str(tmp_path / "site")},
         capture_output=True,
@@ -30,4 +30,4 @@ def test_the_wheel_trains_away_from_the_checkout(tmp_path):
         check=True,
     )
     assert done.stdout.startswith(str(tmp_path / "site"))
-    assert read_run(tmp_path / "grid" / "0")[0]["data"]["name"] == "nasdaq"
+    assert read_run(tmp_path / "study" / "holdout" / "1")[0]["data"]["name"] == "nasdaq"

@@ -1,5 +1,4 @@
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,7 @@ import torch
 import yaml
 
 from foxhunt_lit import Synthetic
-from tests.making import QUICK, SMALL, read_run, table_of, tracked_runs
+from tests.making import QUICK, SMALL, TRAIN, read_run, table_of, tracked_runs
 
 LEDGER = "timestamp symbol fold seed target order urgency fill_price holding exposure gross cost net"
 METRICS = {"total_return", "cagr", "sharpe", "sortino", "max_drawdown", "turnover", "costs"}
@@ -137,7 +136,7 @@ def test_bad_input_exits_2_with_one_message_and_leaves_nothing(foxhunt, settings
 
 
 def test_a_real_process_prints_no_library_chatter(tmp_path):
-    command = [sys.executable, Path(__file__).parents[2] / "train.py", *SMALL]
+    command = [*TRAIN, *SMALL]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert {line.split()[0] for line in done.stderr.splitlines()} <= {"data", "model", "device", "training", "warning:"}
     assert sorted(path.name for path in tmp_path.iterdir()) == ["mlflow.db", "mlflow.db.lock", "mlruns", "outputs"]

@@ -1,7 +1,6 @@
 import shutil
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -12,17 +11,13 @@ import torch
 from foxhunt_lit import PPO, Synthetic
 from foxhunt_lit.errors import Interrupted
 from foxhunt_lit.experiment.folder import atomic
-from tests.making import QUICK, SMALL, read_run, table_of, tracked_runs
-
-TRAIN = Path(__file__).parents[2] / "train.py"
+from tests.making import QUICK, SMALL, TRAIN, read_run, table_of, tracked_runs
 
 
 @pytest.mark.parametrize(("how", "status"), [(signal.SIGKILL, -9), (signal.SIGTERM, 143), (signal.SIGINT, 130)])
 def test_a_killed_run_resumes_to_the_same_ledger(foxhunt, how, status):
     settings = [*SMALL, "trainer.max_epochs=30", "checkpoint.every_n_epochs=3"]
-    with subprocess.Popen(
-        [sys.executable, TRAIN, *settings, "out=broken"], stderr=subprocess.PIPE, text=True
-    ) as process:
+    with subprocess.Popen([*TRAIN, *settings, "out=broken"], stderr=subprocess.PIPE, text=True) as process:
         while not Path("broken/checkpoints/last.ckpt").exists() and process.poll() is None:
             time.sleep(0.005)
         process.send_signal(how)

@@ -1,0 +1,70 @@
+import optuna
+import pytest
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+
+from foxhunt_lit import InputError, KeepBest
+from foxhunt_lit.tuning.space import Space
+
+
+def overridden(space, *arguments):
+    return space.overridden(OverridesParser.create().parse_overrides(list(arguments)))
+
+
+def drawn(space, fixed, count=30):
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    for _ in range(count):
+        space.draw(study.ask(), fixed)
+    return [trial.params for trial in study.trials]
+
+
+@pytest.mark.parametrize(
+    ("text", "distribution"),
+    [
+        ("tag(log,interval(1e-5,1e-2))", FloatDistribution(1e-5, 1e-2, log=True)),
+        ("interval(0,1)", FloatDistribution(0, 1)),
+        ("int(interval(1,4))", IntDistribution(1, 4)),
+        ("tag(log,int(interval(8,64)))", IntDistribution(8, 64, log=True)),
+        ("range(16,65,16)", IntDistribution(16, 64, step=16)),
+        ("relu,'tanh'", CategoricalDistribution(["relu", "tanh"])),
+        ("choice(1,2.5,true)", CategoricalDistribution([1, 2.5, True])),
+    ],
+)
+def test_hydras_syntax_gives_ranges(text, distribution):
+    assert overridden(Space.load(None), f"model.x={text}").parameters["model.x"].distribution() == distribution
+
+
+def test_a_conditional_parameter_is_drawn_only_when_its_condition_holds():
+    trials = drawn(Space.load("ppo"), {})
+    assert {(params["model.passes"], "model.clip" in params) for params in trials} == {(1, False), (2, True)}
+
+
+def test_a_plain_value_takes_its_key_out_of_the_space_and_still_decides_conditions():
+    trials = drawn(overridden(Space.load("ppo"), "model.passes=2"), {"model.passes": 2})
+    assert all("model.clip" in params and "model.passes" not in params for params in trials)
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ("{model.lr: {low: 1, high: 0.1}}", "model.lr.*low"),
+        ("{model.lr: {low: 0, high: 1, log: true}}", "model.lr.*log"),
+        ("{model.lr: {low: 1}}", "both low and high"),
+        ("{model.lr: {lo: 1, high: 2}}", "Did you mean model.lr.low"),
+        ("{model.lr: {choices: [1], low: 1}}", "not both"),
+        ("{model.depth: {low: 0.5, high: 3, integer: true}}", "whole numbers"),
+    ],
+)
+def test_a_bad_space_is_refused_by_file_and_key(tmp_path, params, message):
+    (tmp_path / "mine.yaml").write_text(f"model: ppo\nparams: {params}")
+    with pytest.raises(InputError, match=rf"(?s)mine\.yaml.*{message}"):
+        Space.load(str(tmp_path / "mine.yaml"))
+
+
+def test_the_pruner_judges_by_the_current_rung_and_breaks_ties():
+    study = optuna.create_study(direction="maximize")
+    for early, now in [(9, 0), (0, 2), (0, 1), (0, 1)]:
+        trial = study.ask()
+        trial.report(early, 15)
+        trial.report(now, 35)
+    assert [KeepBest(keep=0.5).prune(study, trial) for trial in study.trials] == [True, False, False, True]
