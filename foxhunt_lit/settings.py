@@ -2,10 +2,11 @@
 
 import difflib
 import inspect
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from foxhunt_lit.errors import InputError
 
@@ -22,6 +23,13 @@ def _as_text(value: object) -> object:
     return str(value) if type(value) is int else value
 
 
+def _one_at_sign(url: str) -> str:
+    # Drivers take the rest of such a password for the host, and would print it in their errors.
+    if re.search(r"://[^/:]*:[^@]*@.*@", url):
+        raise ValueError("write an @ in the password as %40")
+    return url
+
+
 Whole = Annotated[int, Field(strict=True, ge=0)]
 Count = Annotated[int, Field(strict=True, ge=1)]
 Seed = Annotated[Whole, Field(lt=2**31)]
@@ -30,6 +38,7 @@ Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 Name = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
+Url = Annotated[Name, AfterValidator(_one_at_sign)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(listed)]
 if TYPE_CHECKING:
     PerTrial: TypeAlias = T | Sequence[T]

@@ -18,9 +18,10 @@ def command(
     uri: Annotated[str | None, typer.Option(help="The store. Default: MLFLOW_TRACKING_URI, else ./mlflow.db.")] = None,
 ) -> None:
     """Open the MLflow UI on this machine's runs."""
+    from foxhunt_lit.settings import build
     from foxhunt_lit.tracking.address import Tracking, sqlite_file
 
-    address = Tracking(uri=uri or None).address()
+    address = build(Tracking, {"uri": uri or None}, "tracking").address()
     if address.startswith(("http://", "https://")):
         terminal.say("mlflow", f"the runs are on a server, which has its own UI: {address}", terminal.out)
         return

@@ -93,7 +93,9 @@ def writing_to(path: Path) -> Iterator[None]:
 
 
 def require_unused(path: Path) -> None:
-    if path.exists() and (not path.is_dir() or any(entry.name != LOCK for entry in path.iterdir())):
+    with writing_to(path):
+        in_use = path.exists() and (not path.is_dir() or any(entry.name != LOCK for entry in path.iterdir()))
+    if in_use:
         carry_on = f", or carry that run on with resume={path}" if (path / "config.yaml").exists() else ""
         raise InputError(f"{path} is in use, and nothing is ever overwritten.\nChoose a new folder{carry_on}.")
 

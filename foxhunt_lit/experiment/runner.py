@@ -24,7 +24,7 @@ from foxhunt_lit.market.ledger import Account, run_account
 from foxhunt_lit.tracking.logger import CurveLogger
 from foxhunt_lit.tracking.progress import ProgressBar, Stopwatch
 from foxhunt_lit.tracking.provenance import provenance
-from foxhunt_lit.tracking.store import Store, TrackedRun
+from foxhunt_lit.tracking.store import STORE_FAILURES, Store, TrackedRun
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,9 @@ def train_and_show(job: Job, resumed: RunFolder | None = None) -> None:
         if folder.config.exists():
             terminal.say("stopped", f"carry on with resume={folder.path}")
         raise
+    except STORE_FAILURES as error:
+        cause = str(error).partition("\n")[0]
+        raise TrainingError(f"saving failed: {cause}\nMend that, then carry on with resume={folder.path}") from error
     record.show(summary, folder, uri)
 
 

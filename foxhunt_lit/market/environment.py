@@ -29,7 +29,8 @@ class Stretch:
     def rows(self) -> tuple[Tensor, Tensor]:
         """The rows, and which of them are not padding: [member, symbol, time]."""
         rows = self.start[..., None] + torch.arange(self.length, device=self.start.device)
-        return torch.minimum(rows, self.stop[..., None] - 1), rows < self.stop[..., None]
+        # Padding must still be a row that has one before it, even for a symbol with no bars in the period.
+        return torch.minimum(rows, self.stop[..., None] - 1).clamp(min=1), rows < self.stop[..., None]
 
 
 class MarketEnvironment:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from foxhunt_lit.settings import Name, Settings
+from foxhunt_lit.settings import Name, Settings, Url
 
 SQLITE = "sqlite:///"
 
@@ -18,7 +18,7 @@ def sqlite_file(uri: str) -> Path | None:
 
 
 class Tracking(Settings):
-    uri: Name | None = None
+    uri: Url | None = None
     experiment: Name = "foxhunt"
     run_name: Name | None = None
 

@@ -11,10 +11,10 @@ from foxhunt_lit import terminal
 LINES_IN_A_LOG = 5
 
 
-def live_bar() -> Progress:
+def live_bar(wanted: bool = True) -> Progress:
     """Draws only on a terminal."""
     columns = (TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn(), TimeRemainingColumn())
-    return Progress(*columns, console=terminal.err, transient=True, disable=not terminal.err.is_terminal)
+    return Progress(*columns, console=terminal.err, transient=True, disable=not (wanted and terminal.err.is_terminal))
 
 
 class ProgressBar(Callback):

@@ -15,12 +15,14 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
+from sqlalchemy.exc import SQLAlchemyError
 
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.settings import dotted
 from foxhunt_lit.terminal import hide_passwords
 from foxhunt_lit.tracking.address import Tracking, sqlite_file, sqlite_uri
 
+STORE_FAILURES = (MlflowException, SQLAlchemyError, OSError)
 LONGEST_VALUE = 6000
 # MLflow's mark for an experiment of training runs, as opposed to language-model traces.
 SHOW_AS_TRAINING = {"mlflow.experimentKind": "custom_model_development"}

@@ -1,10 +1,12 @@
 """The board from which workers take trials, and on which they post results. Each process has its own view of it."""
 
 import re
+import sys
 import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+import torch
 from optuna.trial import FrozenTrial, TrialState
 
 from foxhunt_lit.terminal import hide_passwords
@@ -12,7 +14,8 @@ from foxhunt_lit.tuning.plan import Plan
 from foxhunt_lit.tuning.storage import open_storage, open_study
 from foxhunt_lit.tuning.trial_runs import TrialRuns
 
-# A trial whose worker has died this often trains alone from then on. At twice as often, it is the trial's fault.
+# A trial whose worker has died this often trains alone from then on. It fails once a study has seen twice as many
+# deaths for itself: those that it only finds on starting may have been the user's doing.
 SUSPECT_AFTER = 3
 # This many failures for one cause, and no success, end a study.
 HOPELESS_AFTER = 5
@@ -27,7 +30,8 @@ class Board:
         try:
             with self.locks.holding("board"):
                 self.study = open_study(plan, self._storage)
-                self.runs = TrialRuns(plan, self.study.user_attrs["foxhunt"]["id"])
+                self.id: str = self.study.user_attrs["foxhunt"]["id"]
+                self.runs = TrialRuns(plan, self.id)
         except BaseException:
             self._close()
             raise
@@ -48,7 +52,7 @@ class Board:
         if self._present:
             self._present = False
             self.locks.release(self._worker)
-            self.recover()
+            self.recover(after_a_death=isinstance(sys.exception(), torch.AcceleratorError))
 
     def _close(self) -> None:
         self.locks.close()
@@ -66,7 +70,7 @@ class Board:
     def take(self, most: int) -> list[FrozenTrial]:
         """Up to `most` trials with their parameters drawn, interrupted ones first."""
         taken: list[FrozenTrial] = []
-        fixed = self.plan.fixed
+        fixed, batch = self.plan.fixed, uuid.uuid4().hex[:8]
         with self.locks.holding("board"):
             for _ in range(min(most, self.untaken())):
                 upcoming = next(iter(self.trials(TrialState.WAITING)), None)
@@ -76,6 +80,7 @@ class Board:
                 self.study.sampler = self.plan.sampler(upcoming.number if upcoming else len(self.trials()))
                 trial = self.study.ask()
                 trial.set_user_attr("worker", self._worker)
+                trial.set_user_attr("batch", batch)
                 self.plan.space.draw(trial, fixed)
                 taken.append(self._storage.get_trial(trial._trial_id))
                 if suspect:
@@ -89,10 +94,12 @@ class Board:
                 worker = trial.user_attrs.get("worker")
                 if worker is not None and (self._present if worker == self._worker else not self.locks.is_free(worker)):
                     continue
-                deaths = trial.user_attrs.get("deaths", 0) + after_a_death
-                self._storage.set_trial_user_attr(trial._trial_id, "deaths", deaths)
-                if deaths >= 2 * SUSPECT_AFTER:
-                    self.fail(trial, "its worker was killed each time it trained, probably for lack of memory")
+                died = after_a_death or worker != self._worker
+                seen = trial.user_attrs.get("deaths_seen", 0) + after_a_death
+                for key, count in (("deaths", trial.user_attrs.get("deaths", 0) + died), ("deaths_seen", seen)):
+                    self._storage.set_trial_user_attr(trial._trial_id, key, count)
+                if seen >= 2 * SUSPECT_AFTER:
+                    self.fail(trial, "its worker died each time it trained, perhaps for lack of memory")
                 else:
                     self.runs.end(trial.number, "WAITING")
                     self._storage.set_trial_state_values(trial._trial_id, TrialState.WAITING)

@@ -34,7 +34,12 @@ class Cluster:
 
     def train_round(self, board: Board, on_progress: Callable[[], int]) -> None:
         """One job for each of `study.workers`, each of which trains one pack."""
-        plan, ended = board.plan, on_progress()
+
+        def headway() -> int:
+            """A death brings its trial nearer to training alone, or to failing."""
+            return on_progress() + sum(trial.user_attrs.get("deaths", 0) for trial in board.trials())
+
+        plan, before = board.plan, headway()
         problem = self._launch(
             plan, _train_pack, min(plan.study.workers, -(-board.untaken() // pack_size(plan, "cpu")))
         )
@@ -42,8 +47,9 @@ class Cluster:
         while problem and board.trials(TrialState.RUNNING):
             board.recover(after_a_death=True)
             time.sleep(1)
-        self._idle_rounds = 0 if on_progress() > ended or not problem else self._idle_rounds + 1
+        self._idle_rounds = 0 if headway() > before else self._idle_rounds + 1
         if self._idle_rounds >= MOST_IDLE_ROUNDS:
+            problem = problem or "they end with no trial in this study's storage. Can they reach it?"
             raise TrainingError(
                 f"the launcher's jobs keep failing: {problem}\nTheir logs are in {plan.folder}/.submitit."
             )

@@ -23,7 +23,7 @@ def winner(board: Board) -> FrozenTrial | None:
 
 
 def holdout_config(plan: Plan, params: dict[str, Any]) -> RunConfig:
-    return replace(plan.config_of(params), folds=plan.holdout_folds())
+    return replace(plan.config_of(params), folds=plan.holdout_folds)
 
 
 def openings(board: Board) -> list[dict[str, Any]]:

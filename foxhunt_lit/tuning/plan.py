@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import optuna
 
-from foxhunt_lit.data.bars import History
+from foxhunt_lit.data.bars import History, Ints
 from foxhunt_lit.data.datamodule import WalkForward
 from foxhunt_lit.data.folds import Folds
 from foxhunt_lit.errors import InputError
@@ -36,6 +36,7 @@ class Plan:
     folder: Path
     development: History
     holdout_bars: int
+    holdout_folds: Folds
     fingerprint: str
     """Of all the bars, the holdout's too."""
     deadline: float | None
@@ -56,6 +57,7 @@ class Plan:
             folder=run.out or Path("outputs", "studies", name),
             development=_before(history, history.timeline[-max(held, 1)]),
             holdout_bars=held,
+            holdout_folds=_through_the_holdout(run.folds, history.timeline, held),
             fingerprint=history.fingerprint,
             deadline=began + study.timeout if study.timeout else None,
         )
@@ -63,7 +65,8 @@ class Plan:
         plan.sampler(0)
         plan.pruner()
         run.market.costs(plan.data().history)
-        WalkForward(history, plan.holdout_folds())
+        WalkForward(history, plan.holdout_folds)
+        plan._check_ranges()
         return plan
 
     @property
@@ -96,13 +99,16 @@ class Plan:
             config[section][name] = value
         return RunConfig.parse(config)
 
-    def holdout_folds(self) -> Folds:
-        """Folds like the trials', whose test periods lie in the holdout and fill it."""
-        folds = self.run.folds
-        first = folds.cut(self.development.timeline)[0]
-        count = max(round(self.holdout_bars / len(first.test)), 1)
-        sizes = {"count": count, "test": self.holdout_bars // count, "validation": len(first.validation)}
-        return folds.model_copy(update=sizes | {"train": len(first.train) if folds.mode == "rolling" else None})
+    def _check_ranges(self) -> None:
+        """Each end of a range must be a valid value. Values that only clash with others fail their own trials."""
+        for key, parameter in self.space.parameters.items():
+            for end in parameter.ends():
+                try:
+                    self.config_of({key: end})
+                except InputError as error:
+                    if str(error).startswith(f"{key}={end} is not valid"):
+                        advice = "Correct its range. For whole numbers write int(interval(a,b)), or integer: true."
+                        raise InputError(f"{error}\n{advice}") from error
 
     def sampler(self, trial_number: int) -> optuna.samplers.BaseSampler:
         """Seeded anew for each trial. One seed would draw the first trials again after every restart."""
@@ -119,6 +125,19 @@ def _before(history: History, time: int) -> History:
     if not symbols:
         raise InputError("too few bars are left before the holdout.\nLower study.holdout.")
     return replace(history, symbols=tuple(symbols))
+
+
+def _through_the_holdout(folds: Folds, timeline: Ints, held: int) -> Folds:
+    """Folds like the trials', whose test periods lie in the holdout and fill it."""
+    first = folds.cut(timeline[: len(timeline) - held])[0]
+    count = min(max(round(held / len(first.test)), 1), 2 * folds.count)
+    sizes = {"count": count, "test": held // count, "validation": len(first.validation), "train": None}
+    later = folds.model_copy(update=sizes)
+    if folds.mode == "rolling":
+        return later.model_copy(update={"train": len(first.train)})
+    if first.train.start > 0:
+        return later.model_copy(update={"train": later.cut(timeline)[0].train.stop - first.train.start})
+    return later
 
 
 def _part(section: Config, key: str, base: type, seed: int | None = None) -> Any:

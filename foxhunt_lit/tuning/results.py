@@ -38,9 +38,9 @@ def _entry(trial: FrozenTrial) -> dict[str, Any]:
 def command_for(board: Board, best: FrozenTrial, arguments: Sequence[str]) -> str:
     """The run that the holdout's was: the user's own settings, then the winner's, then the holdout's folds."""
     own = [each for each in arguments if not each.startswith(("sweep=", "study.", "study/", "out=", "folds.", "hydra"))]
-    chosen = [f"{key}={'null' if value is None else value}" for key, value in best.params.items()]
-    folds = board.plan.holdout_folds().model_dump(exclude_defaults=True)
-    return shlex.join(["foxhunt", "train", *own, *chosen, *(f"folds.{key}={value}" for key, value in folds.items())])
+    folds = {f"folds.{key}": value for key, value in board.plan.holdout_folds}
+    chosen = [f"{key}={'null' if value is None else value}" for key, value in (best.params | folds).items()]
+    return shlex.join(["foxhunt", "train", *own, *chosen])
 
 
 def write_results(board: Board, arguments: Sequence[str]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from foxhunt_lit.data.durations import nanoseconds
-from foxhunt_lit.settings import Count, Name, Number, Positive, Settings, listed
+from foxhunt_lit.settings import Count, Name, Number, Positive, Settings, Url, listed
 
 Objective = Literal["sharpe", "sortino", "total_return", "cagr", "max_drawdown", "turnover", "costs"]
 MINIMISED = ("max_drawdown", "turnover", "costs")
@@ -35,7 +35,7 @@ class StudySettings(Settings):
     name: Annotated[Name, AfterValidator(_folder_name)] | None = None
     trials: Annotated[Count, Field(le=100_000)] = 20
     timeout: Annotated[Positive, BeforeValidator(_seconds)] | None = None
-    storage: Name | None = None
+    storage: Url | None = None
     workers: Annotated[Count, Field(le=256)] = 1
     holdout: Share = 0.2
     objective: Annotated[tuple[Objective, ...], BeforeValidator(listed), Field(min_length=1)] = ("sharpe",)

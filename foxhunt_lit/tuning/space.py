@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import optuna
-from hydra.core.override_parser.types import ChoiceSweep, IntervalSweep, Override, RangeSweep, Transformer
+from hydra.core.override_parser.types import ChoiceSweep, IntervalSweep, Override, QuotedString, RangeSweep
 from omegaconf import DictConfig, OmegaConf
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -45,6 +45,9 @@ class Parameter(Settings):
         if self.integer:
             return optuna.distributions.IntDistribution(int(self.low), int(self.high), self.log, int(self.step or 1))
         return optuna.distributions.FloatDistribution(self.low, self.high, self.log, self.step)
+
+    def ends(self) -> list[float]:
+        return [int(end) if self.integer else end for end in (self.low, self.high) if end is not None]
 
     def draw(self, trial: optuna.Trial, key: str) -> Any:
         match self.distribution():
@@ -146,4 +149,4 @@ def _spec(override: Override) -> dict[str, Any]:
     if isinstance(sweep, RangeSweep) and isinstance(values := sweep.range(), range) and values:
         low, high = sorted((values[0], values[-1]))
         return {"low": low, "high": high, "step": abs(values.step), "integer": True}
-    return {"choices": list(override.sweep_iterator(Transformer.encode))}
+    return {"choices": [each.text if isinstance(each, QuotedString) else each for each in override.sweep_iterator()]}

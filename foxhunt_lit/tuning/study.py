@@ -4,8 +4,7 @@ import time
 from collections.abc import Sequence
 
 import optuna
-import sqlalchemy
-from mlflow.exceptions import MlflowException
+import torch
 from optuna.trial import TrialState
 
 from foxhunt_lit import terminal
@@ -13,6 +12,7 @@ from foxhunt_lit.compute.device import Device, choose_device
 from foxhunt_lit.errors import InputError, Interrupted, TrainingError
 from foxhunt_lit.experiment import record
 from foxhunt_lit.experiment.folder import FORMAT_VERSION, read_stored, write_yaml, writing_to
+from foxhunt_lit.tracking.store import STORE_FAILURES
 from foxhunt_lit.tuning.board import Board
 from foxhunt_lit.tuning.cluster import Cluster
 from foxhunt_lit.tuning.holdout import is_opened, open_holdout, winner
@@ -46,8 +46,10 @@ def run_study(plan: Plan, arguments: Sequence[str], cluster: Cluster | None = No
     except Interrupted:
         terminal.say("stopped", "the same command carries the study on")
         raise
-    except (sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError, MlflowException) as error:
-        raise TrainingError(f"a store failed: {describe(error)}\nThe same command carries the study on.") from error
+    except (*STORE_FAILURES, optuna.exceptions.StorageInternalError, torch.AcceleratorError) as error:
+        raise TrainingError(
+            f"the study has stopped: {describe(error)}\nThe same command carries the study on."
+        ) from error
 
 
 def _run_trials(board: Board, where: Device | Cluster) -> None:
@@ -96,8 +98,19 @@ def _address(plan: Plan) -> tuple[str, str]:
 
 def _mark_folder(board: Board) -> None:
     plan, (name, storage) = board.plan, _address(board.plan)
-    about = {"format_version": FORMAT_VERSION, "name": name, "storage": storage, "space": plan.space.described()}
+    about = {
+        "format_version": FORMAT_VERSION,
+        "id": board.id,
+        "name": name,
+        "storage": storage,
+        "space": plan.space.described(),
+    }
     with board.locks.holding("results"), writing_to(plan.folder):
+        if (plan.folder / MARKER).exists() and read_stored(plan.folder / MARKER)["id"] != board.id:
+            raise InputError(
+                f"{plan.folder} holds the results of an earlier study called {name}, which is no longer in {storage}.\n"
+                "Restore that storage, or choose another study.name."
+            )
         plan.folder.mkdir(parents=True, exist_ok=True)
         write_yaml(plan.folder / MARKER, about | {"study": plan.study.model_dump(mode="json"), **plan.run.resolved()})
 

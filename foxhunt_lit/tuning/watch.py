@@ -20,7 +20,7 @@ class Watch:
     """Called now and then, it says which trials have ended since, and returns how many have in all."""
 
     def __init__(self, board: Board) -> None:
-        self._board, self._bar = board, live_bar()
+        self._board, self._bar = board, live_bar(board.plan.run.trainer.enable_progress_bar)
         self._seen = {trial.number for trial in board.trials(*ENDED)}
         self._task = self._bar.add_task("", total=board.plan.study.trials, completed=len(self._seen))
 

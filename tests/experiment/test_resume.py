@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 import torch
+from mlflow.exceptions import MlflowException
 
 from foxhunt_lit import PPO, Synthetic
 from foxhunt_lit.errors import Interrupted
@@ -91,3 +92,14 @@ def test_a_write_that_fails_leaves_the_old_file(tmp_path):
         file.write(b"half")
         raise OSError("disk full")
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_store_that_fails_in_a_run_gives_the_way_on(foxhunt, monkeypatch):
+    def gone(*args):
+        raise MlflowException("the server went away")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("foxhunt_lit.tracking.store.TrackedRun.log_curves", gone)
+        status, _, err = foxhunt("train", *SMALL, "out=run")
+    assert (status, "went away" in err, "resume=run" in err) == (1, True, True)
+    assert foxhunt("train", "resume=run")[0] == 0

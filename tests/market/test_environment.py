@@ -6,7 +6,7 @@ import torch
 from gymnasium.error import ResetNeeded
 from gymnasium.utils.env_checker import check_env
 
-from foxhunt_lit import Folds, Market, TradingEnv, WalkForward
+from foxhunt_lit import Folds, Market, Synthetic, TradingEnv, WalkForward
 from foxhunt_lit.data.bars import History, bars_per_year
 from foxhunt_lit.evaluation.metrics import Mix
 from foxhunt_lit.market.actions import Decisions
@@ -15,7 +15,7 @@ from foxhunt_lit.market.fills import Tape
 from foxhunt_lit.market.ledger import run_account
 from foxhunt_lit.market.playback import play_tests
 from foxhunt_lit.market.protocol import Member
-from tests.making import small_data, ticking_martingale
+from tests.making import fit, small_data, ticking_martingale, tiny_ppo
 
 MEMBERS = [Member(0, 0, 0), Member(0, 1, 0)]
 
@@ -110,3 +110,9 @@ def test_a_holding_carries_across_folds_even_where_flat_is_not_a_target():
 def test_a_policy_that_never_trades_scores_zero(data):
     scores = MarketEnvironment(data, Market(), MEMBERS).validate(lambda seen: torch.full_like(seen[..., :1], 2))
     assert scores["sharpe"].tolist() == scores["total_return"].tolist() == [0, 0]
+
+
+def test_a_first_symbol_that_lists_during_the_tests_is_traded_from_then_on():
+    late, usual = Synthetic(bars=1000, symbols=2).load().symbols
+    model = fit(tiny_ppo(), WalkForward(History((late[850:], usual)), Folds(count=2)))
+    assert [len(decisions.row) for decisions in model.decisions()[0]] == [149, 400]

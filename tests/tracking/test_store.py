@@ -46,7 +46,7 @@ def test_processes_that_create_one_store_at_once_all_get_their_run(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "uri", ["postgresql://ann:s3@c/ret@db/x", "http://ann:s3cret@host", "mysql://db/x?password=s3cret"]
+    "uri", ["postgresql://ann:s3@c/ret@db/x", "http://ann@corp.com:s3cret@host", "mysql://db/x?password=s3cret"]
 )
 def test_passwords_are_hidden(uri):
     assert "s3" not in hide_passwords(uri)

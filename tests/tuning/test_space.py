@@ -68,3 +68,12 @@ def test_the_pruner_judges_by_the_current_rung_and_breaks_ties():
         trial.report(early, 15)
         trial.report(now, 35)
     assert [KeepBest(keep=0.5).prune(study, trial) for trial in study.trials] == [True, False, False, True]
+
+
+def test_a_batch_that_beats_all_before_it_is_still_thinned():
+    study = optuna.create_study(direction="maximize")
+    for score, batch in enumerate("aabb"):
+        trial = study.ask()
+        trial.set_user_attr("batch", batch)
+        trial.report(score, 15)
+    assert [KeepBest(keep=0.5).prune(study, trial) for trial in study.trials] == [True, True, True, False]

@@ -13,6 +13,9 @@ import torch
 from foxhunt_lit import PPO, Synthetic
 from foxhunt_lit.compute import capture
 from foxhunt_lit.data.bars import FIELDS
+from foxhunt_lit.experiment.overrides import compose
+from foxhunt_lit.tuning.plan import Plan
+from foxhunt_lit.tuning.space import Space
 from tests.making import QUICK, SMALL, STUDY, read_run, read_study, states_of, table_of, tracked_runs
 
 
@@ -113,6 +116,19 @@ def test_extending_draws_new_trials_and_counts_the_second_look(foxhunt):
         assert (status, named in err) == (2, True), err
     assert read_study() == study
 
+    Path("study/study.db").unlink()
+    status, _, err = foxhunt("train", *STUDY, "study.trials=2")
+    assert (status, "an earlier study" in err, read_study()) == (2, True, study)
+
+
+@pytest.mark.parametrize("mode", ["expanding", "rolling"])
+def test_the_holdouts_folds_train_as_the_trials_did(mode):
+    settings = [*SMALL, f"folds.mode={mode}", "folds.train=200", "folds.test=10"]
+    plan = Plan.make(compose("train", settings), Space.load("ppo"), [])
+    theirs, ours = plan.data().folds[0], plan.holdout_folds.cut(Synthetic(bars=1200).load().timeline)
+    assert (len(ours), ours[0].test.start) == (4, 960)
+    assert ours[0].train.start == theirs.train.start if mode == "expanding" else len(ours[0].train) == 200
+
 
 def test_shapes_split_packs_and_the_sampler_hears_results_between_them(foxhunt, fits, monkeypatch):
     heard, sample = [], optuna.samplers.TPESampler.sample_independent
@@ -193,6 +209,9 @@ def test_the_shipped_space_runs_in_a_folder_named_for_it_and_the_data(foxhunt):
         ("-m sweep=ppo study.sampler.warmth=1", "unknown key study.sampler.warmth"),
         ("-m sweep=ppo study.storage=mysql://ann:secret@db/x", "mysql://ann:***@db/x is not supported"),
         ("-m sweep=ppo market.fee_bps=interval(0,1)", "cannot be searched"),
+        ("-m model.gamma=interval(0.5,2)", "model.gamma=2.0 is not valid"),
+        ("-m model.width=interval(16,64)", "int(interval(a,b))"),
+        ("-m sweep=ppo study.storage=postgresql://ann:p@ss@db/x", "ann:***@db/x is not valid: write an @"),
         ("-m model.lrr=interval(0.1,1)", "Did you mean model.lr?"),
         ("-m model.lr=tag(big,interval(0.1,1))", "the tag big"),
     ],

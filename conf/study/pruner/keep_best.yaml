@@ -1,2 +1,2 @@
 _target_: foxhunt_lit.KeepBest
-keep: 0.3 # of the trials that have reached a rung
+keep: 0.25 # of the trials that have reached a rung, and of each batch

@@ -21,7 +21,13 @@ def sample_file() -> Path:
 
 
 def find_files(pattern: Path) -> list[Path]:
-    path = pattern.expanduser()
+    try:
+        return _matching(pattern.expanduser())
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"{pattern} cannot be read: {error}") from error
+
+
+def _matching(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
     if path.is_dir():
