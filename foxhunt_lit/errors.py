@@ -15,7 +15,3 @@ class OutOfMemory(TrainingError):
 
 class Interrupted(BaseException):
     """SIGINT or SIGTERM arrived. Unlike KeyboardInterrupt, it passes through Lightning unchanged."""
-
-    def __init__(self, signal_number: int) -> None:
-        super().__init__(signal_number)
-        self.exit_status = 128 + signal_number

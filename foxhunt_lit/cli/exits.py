@@ -8,20 +8,25 @@ from foxhunt_lit import terminal
 from foxhunt_lit.errors import InputError, Interrupted, TrainingError
 
 
-def _interrupt(number: int, frame: object) -> None:
-    raise Interrupted(number)
-
-
 @contextmanager
 def exit_statuses() -> Iterator[None]:
-    before = {number: signal.signal(number, _interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    received: list[int] = []
+
+    def interrupt(number: int, frame: object) -> None:
+        received.append(number)
+        raise Interrupted
+
+    before = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
-    except (InputError, TrainingError) as error:
+    except BaseException as error:
+        # On its way here an interruption can turn into something else, such as Lightning's exit with 0.
+        if received:
+            raise SystemExit(128 + received[0]) from None
+        if not isinstance(error, InputError | TrainingError):
+            raise
         terminal.fail(str(error))
         raise SystemExit(2 if isinstance(error, InputError) else 1) from None
-    except Interrupted as error:
-        raise SystemExit(error.exit_status) from None
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

@@ -116,6 +116,8 @@ def _track(job: Job, folder: RunFolder, store: Store, tags: Mapping[str, str]) -
 
 
 def _announce(job: Job) -> None:
+    if job.config.tracking.run_name:
+        terminal.say("run", job.config.tracking.run_name)
     record.announce_data(job.data.history)
     members = f"{len(job.data.folds)} folds x {len(job.config.seeds)} seeds"
     terminal.say("model", f"{job.config.model_name}, {len(job.data.feature_names)} features, {members}")

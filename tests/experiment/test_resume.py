@@ -10,7 +10,6 @@ import torch
 from mlflow.exceptions import MlflowException
 
 from foxhunt_lit import PPO, Synthetic
-from foxhunt_lit.errors import Interrupted
 from foxhunt_lit.experiment.folder import atomic
 from tests.making import QUICK, SMALL, TRAIN, read_run, table_of, tracked_runs
 
@@ -39,7 +38,7 @@ def test_a_killed_run_resumes_to_the_same_ledger(foxhunt, how, status):
 
 def test_a_run_stopped_before_its_first_checkpoint_starts_over(foxhunt, monkeypatch):
     def interrupt(self):
-        raise Interrupted(signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
 
     with monkeypatch.context() as patch:
         patch.setattr(PPO, "learn", interrupt)
