@@ -94,6 +94,9 @@ class Board:
                 worker = trial.user_attrs.get("worker")
                 if worker is not None and (self._present if worker == self._worker else not self.locks.is_free(worker)):
                     continue
+                # The worker may have finished the trial just before it went.
+                if self._storage.get_trial(trial._trial_id).state.is_finished():
+                    continue
                 died = after_a_death or worker != self._worker
                 seen = trial.user_attrs.get("deaths_seen", 0) + after_a_death
                 for key, count in (("deaths", trial.user_attrs.get("deaths", 0) + died), ("deaths_seen", seen)):

@@ -66,7 +66,7 @@ def assert_whole(mlflow_server, tmp_path, request):
 def test_machines_share_a_study_and_outlive_one_of_them(start, running_trials, assert_whole, tmp_path):
     doomed, *others = (start(machine, "study.trials=18", "study.pack=2") for machine in "abc")
     wait_until((tmp_path / "a/study/trials").exists)
-    assert running_trials()
+    wait_until(running_trials)
     doomed.kill()
     assert [process.wait() for process in others] == [0, 0]
     assert_whole("b", 18)

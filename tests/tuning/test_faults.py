@@ -101,16 +101,18 @@ def test_a_study_stopped_at_random_moments_ends_with_the_trials_asked_for(foxhun
     chance, interrupted = random.Random(0), {}
     for how in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL):
         ended = len(stored("PRUNED"))
-        with running("study.trials=16", "study.pack=3") as process:
-            wait_until(lambda: len(stored("PRUNED")) > ended and stored("RUNNING"))  # noqa: B023
+        # Far more trials than it will get to, so that it cannot finish before it is stopped.
+        with running("study.trials=1000", "study.pack=3") as process:
+            wait_until(lambda: len(stored("PRUNED")) > ended)  # noqa: B023
+            interrupted = wait_until(lambda: stored("RUNNING")) | interrupted
             time.sleep(chance.uniform(0, 0.5))
             process.send_signal(how)
             assert process.wait() == (130 if how == signal.SIGINT else -9)
         assert how == signal.SIGKILL or not stored("RUNNING")
         interrupted = stored("RUNNING") | stored("WAITING") | interrupted
-    assert interrupted
-    assert foxhunt("train", *STUDY, "study.trials=16")[0] == 0
-    assert_whole(16, interrupted)
+    asked = max(stored("PRUNED") | stored("COMPLETE") | interrupted) + 6
+    assert foxhunt("train", *STUDY, f"study.trials={asked}")[0] == 0
+    assert_whole(asked, interrupted)
 
 
 def test_a_study_killed_in_the_holdout_opens_it_once(foxhunt):
