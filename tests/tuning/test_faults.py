@@ -107,7 +107,7 @@ def test_a_study_stopped_at_random_moments_ends_with_the_trials_asked_for(foxhun
             interrupted = wait_until(lambda: stored("RUNNING")) | interrupted
             time.sleep(chance.uniform(0, 0.5))
             process.send_signal(how)
-            assert process.wait() == (130 if how == signal.SIGINT else -9)
+            assert process.wait(60) == (130 if how == signal.SIGINT else -9)
         assert how == signal.SIGKILL or not stored("RUNNING")
         interrupted = stored("RUNNING") | stored("WAITING") | interrupted
     asked = max(stored("PRUNED") | stored("COMPLETE") | interrupted) + 6
