@@ -14,7 +14,7 @@ defaults:
   - override hydra/hydra_logging: none
 
 seed: 0
-seeds: null # the model's own default: 3 for an agent
+seeds: null # the model's own default: 3 for an agent, and otherwise 1
 out: null # a new folder under outputs/
 resume: null
 sweep: null # with -m: a search space in sweeps/, or a path to one

@@ -12,16 +12,56 @@ if TYPE_CHECKING:
     from foxhunt_lit.data.folds import Folds
     from foxhunt_lit.data.readers.files import BarFiles
     from foxhunt_lit.data.synthetic import Synthetic
+    from foxhunt_lit.ensemble.ensemble import Ensemble
     from foxhunt_lit.errors import InputError
+    from foxhunt_lit.forecasters.cfc import CfC
+    from foxhunt_lit.forecasters.diffusion import Diffusion
+    from foxhunt_lit.forecasters.kan import KAN
+    from foxhunt_lit.forecasters.linear import Linear
+    from foxhunt_lit.forecasters.mamba2 import Mamba2
+    from foxhunt_lit.forecasters.tft import TFT
+    from foxhunt_lit.forecasters.tggn import TGGN
+    from foxhunt_lit.forecasters.tlob import TLOB
+    from foxhunt_lit.forecasters.xlstm import XLSTM
     from foxhunt_lit.market.costs import Market
     from foxhunt_lit.market.gym import TradingEnv
     from foxhunt_lit.tuning.pruning import KeepBest
 
 __version__ = "0.1.0"
-__all__ = ["PPO", "BarFiles", "Folds", "InputError", "KeepBest", "Market", "Synthetic", "TradingEnv", "WalkForward"]
+__all__ = [
+    "KAN",
+    "PPO",
+    "TFT",
+    "TGGN",
+    "TLOB",
+    "XLSTM",
+    "BarFiles",
+    "CfC",
+    "Diffusion",
+    "Ensemble",
+    "Folds",
+    "InputError",
+    "KeepBest",
+    "Linear",
+    "Mamba2",
+    "Market",
+    "Synthetic",
+    "TradingEnv",
+    "WalkForward",
+]
 
 _HOMES = {
     "PPO": "agents.ppo",
+    "CfC": "forecasters.cfc",
+    "Diffusion": "forecasters.diffusion",
+    "Ensemble": "ensemble.ensemble",
+    "KAN": "forecasters.kan",
+    "Linear": "forecasters.linear",
+    "Mamba2": "forecasters.mamba2",
+    "TFT": "forecasters.tft",
+    "TGGN": "forecasters.tggn",
+    "TLOB": "forecasters.tlob",
+    "XLSTM": "forecasters.xlstm",
     "BarFiles": "data.readers.files",
     "Folds": "data.folds",
     "InputError": "errors",

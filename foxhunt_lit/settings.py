@@ -1,6 +1,7 @@
 """Checked settings: the value types, and the step from a config section to an object."""
 
 import difflib
+import importlib
 import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -33,6 +34,7 @@ def _one_at_sign(url: str) -> str:
 Whole = Annotated[int, Field(strict=True, ge=0)]
 Count = Annotated[int, Field(strict=True, ge=1)]
 Seed = Annotated[Whole, Field(lt=2**31)]
+Seeds = Annotated[tuple[Seed, ...], Field(min_length=1)]
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
@@ -68,6 +70,15 @@ def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:
     if close := difflib.get_close_matches(word, choices, n=1):
         return f"Did you mean {prefix}{close[0]}?"
     return f"Choose from: {', '.join(choices)}."
+
+
+def imported(path: str, key: str) -> Any:
+    """What a dotted path names. `key` is the setting that gave it."""
+    module, _, attribute = path.rpartition(".")
+    try:
+        return getattr(importlib.import_module(module), attribute)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"{key}={path} cannot be imported: {error}.") from error
 
 
 def build(kind: Callable[..., T], values: Mapping[str, Any], section: str, **given: Any) -> T:

@@ -17,6 +17,7 @@ from foxhunt_lit.data.bars import DAY, FIELDS, Bars, History
 from foxhunt_lit.market.actions import ORDERS, URGENCIES, Decisions
 from foxhunt_lit.market.fills import Tape
 from foxhunt_lit.market.ledger import run_account
+from foxhunt_lit.training.recipes import model_called
 
 FREE = Market(fee_bps=0, maker_fee_bps=0, half_spread_bps=0, slippage_bps=0, tick_size=0)
 ONE_BP = Market(fee_bps=1, half_spread_bps=0, slippage_bps=0)
@@ -25,6 +26,8 @@ QUICK = [*(f"model.{key}={value}" for key, value in TINY.items()), "trainer.max_
 SMALL = ["data=synthetic", "data.bars=1200", "folds.count=2", "seeds=2", *QUICK]
 STUDY = ["-m", *SMALL, "trainer.max_epochs=6", "model.lr=tag(log,interval(1e-4,1e-1))", "out=study"]
 TRAIN = [sys.executable, str(Path(__file__).parents[1] / "train.py")]
+MODELS = sorted(file.stem for file in (Path(__file__).parents[1] / "conf" / "model").glob("*.yaml"))
+NETWORKS = ["tft", "mamba2", "tlob", "tggn", "cfc", "kan", "xlstm", "diffusion"]
 
 
 def bars_of(rows, symbol="X", step=DAY, **extra):
@@ -80,6 +83,20 @@ def fit(model, data=None, epochs=2, checkpoint=None, **options):
 
 def tiny_ppo(**changes):
     return PPO(**TINY | changes)
+
+
+def model_of(name, **settings):
+    return model_called(name, "model")(**settings)
+
+
+def tiny_network(name, **changes):
+    return model_of(name, **{"window": 4, "width": 8, "batch_size": 64, "steps_per_epoch": 256} | changes)
+
+
+def net_return(model, market=ONE_BP):
+    """Summed over the test periods, and averaged over seeds and symbols."""
+    tape = Tape(model.data.history, market)
+    return np.mean([run_account(tape, decisions).net.sum() for decisions in model.decisions()[0]])
 
 
 def table_of(bars):

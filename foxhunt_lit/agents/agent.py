@@ -1,39 +1,31 @@
 """What every agent shares: members, the guard, best weights, the tuned CUDA path and per-epoch readings."""
 
-import time
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import product
 from typing import Any, Literal
 
-import lightning
 import torch
 from torch import Tensor
 
-from foxhunt_lit.agents.readings import Readings
 from foxhunt_lit.compute import streams
-from foxhunt_lit.compute.capture import Phase, capture, compiled, why_not_compile
-from foxhunt_lit.compute.clock import PhaseClock
-from foxhunt_lit.compute.optimiser import AdamState, StepCounter, adam_step
-from foxhunt_lit.data.datamodule import WalkForward
+from foxhunt_lit.compute.capture import Compile, Phase, capture, choose_path, compiled
+from foxhunt_lit.compute.optimiser import AdamState, adam_step
+from foxhunt_lit.data.datamodule import Period
 from foxhunt_lit.errors import InputError
-from foxhunt_lit.market.actions import Actions, Decisions
+from foxhunt_lit.market.actions import Actions
 from foxhunt_lit.market.costs import Market
 from foxhunt_lit.market.environment import MarketEnvironment
-from foxhunt_lit.market.playback import play_tests
 from foxhunt_lit.market.protocol import Environment, Member
 from foxhunt_lit.settings import listed
+from foxhunt_lit.training.model import Model
+from foxhunt_lit.training.readings import Readings
 
-Compile = Literal["auto"] | bool
 Schedule = Literal["linear", "constant"]
 Score = Literal["total_return", "sharpe"]
-PRECISIONS = ("32-true", "bf16-mixed")
-# Compiling takes about 25 s and saves about 0.3 ms an update (docs/benchmarks.md).
-UPDATES_WORTH_COMPILING = 80_000
 
 
-class Agent(lightning.LightningModule, ABC):
+class Agent(Model):
     """Trains a pack of members, one for each trial, fold and seed. A Lightning step is one whole iteration.
 
     A subclass writes `build`, `collect`, `learn` and `act` as fixed-shape tensor code that changes its buffers
@@ -41,6 +33,7 @@ class Agent(lightning.LightningModule, ABC):
     """
 
     default_seeds = 3
+    memory_advice = "Lower seeds, folds.count, model.environments, model.rollout_steps or model.width."
 
     weights: torch.nn.Parameter
     momentum: Tensor
@@ -50,7 +43,6 @@ class Agent(lightning.LightningModule, ABC):
     iteration: Tensor
     best_weights: Tensor
     best_score: Tensor
-    best_epoch: Tensor
     steps_per_iteration: int
     updates_per_iteration: int
 
@@ -68,16 +60,12 @@ class Agent(lightning.LightningModule, ABC):
         environment: Callable[[Sequence[Member], torch.device], Environment] | None,
     ) -> None:
         """Each of `numbers` has one value for all trials, or one for each."""
-        super().__init__()
-        self.automatic_optimization = False
+        super().__init__(seeds)
         self._numbers = {name: listed(values) for name, values in numbers.items()}
         self.trials = max(map(len, self._numbers.values()))
         if any(len(values) not in (1, self.trials) for values in self._numbers.values()):
             raise InputError("settings given as lists have one value for each trial, so their lengths must agree.")
-        self.steps_per_epoch, self.seeds = steps_per_epoch, tuple(seeds)
-        self.per_trial = frozenset(numbers)
-        self.history: list[Readings] = []
-        self._start: dict[str, Tensor] | None = None
+        self.steps_per_epoch, self.per_trial = steps_per_epoch, frozenset(numbers)
         self._compile, self._custom_environment = compile, environment
         self._market_environment = partial(
             MarketEnvironment,
@@ -124,61 +112,31 @@ class Agent(lightning.LightningModule, ABC):
 
     def scheduled(self, schedules: Mapping[str, Schedule]) -> dict[str, Tensor]:
         """`numbers` for this iteration. Those on a linear schedule fall to zero by the end of training."""
-        ahead = 1 - self.iteration[:, None] / self._iterations
+        ahead = 1 - self.iteration[:, None] / (self.epochs * self.steps_in_epoch)
         return self.numbers | {name: self.numbers[name] * ahead for name in schedules if schedules[name] == "linear"}
 
-    def decisions(self) -> list[list[Decisions]]:
-        """For each trial, what the best weights decide in the test periods."""
-        assert isinstance(self.environment, MarketEnvironment)
-        device = self._key.device
-        policy = partial(self.act, self.best_weights.to(device))
-        return play_tests(self.environment, policy, idle=self.best_epoch.to(device) < 0)
-
-    def trial_states(self) -> list[dict[str, Tensor]]:
-        """Each trial's share of the training state, on the host."""
-        shares = {name: tensor.cpu().chunk(self.trials) for name, tensor in self.state_dict().items()}
-        return [{name: parts[trial].clone() for name, parts in shares.items()} for trial in range(self.trials)]
-
-    def start_from(self, trial_states: Sequence[Mapping[str, Tensor]]) -> None:
-        """Has the next fit carry these trials on, whichever packs they were in before."""
-        self._start = {name: torch.cat([state[name] for state in trial_states]) for name in trial_states[0]}
-
     @property
-    def iterations_per_epoch(self) -> int:
+    def steps_in_epoch(self) -> int:
         return -(-self.steps_per_epoch // self.steps_per_iteration)
 
-    def setup(self, stage: str) -> None:
-        if stage != "fit":
-            return
-        self._began = time.perf_counter()
-        trainer, device = self.trainer, self.trainer.strategy.root_device
-        if trainer.max_epochs is None or trainer.max_epochs < 1:
-            raise InputError("an agent's schedule needs an end.\nSet trainer.max_epochs to 1 or more.")
-        if trainer.precision not in PRECISIONS or trainer.world_size > 1:
-            raise InputError(f"an agent trains on one device, at precision {' or '.join(PRECISIONS)}.")
-        self._iterations = trainer.max_epochs * self.iterations_per_epoch
-        self.path = self.choose_path(device, trainer.max_epochs)
+    def samples(self, epoch: Readings) -> Tensor:
+        return torch.full((len(self.members),), self.steps_in_epoch * self.steps_per_iteration)
 
-        data: WalkForward = trainer.datamodule  # type: ignore[attr-defined]
-        folds = range(1 if self._custom_environment else len(data.folds))
-        self.members = [Member(*member) for member in product(range(self.trials), folds, self.seeds)]
-        make = self._custom_environment
-        self.environment = make(self.members, device) if make else self._market_environment(data, members=self.members)
-        self._allocate(device)
-        if self._start is not None:
-            self.load_state_dict(self._start)
+    def choose_path(self, device: torch.device, epochs: int, folds: int) -> str:
+        return choose_path(device, self._compile, epochs * self.steps_in_epoch * self.updates_per_iteration)
 
-    def choose_path(self, device: torch.device, epochs: int) -> str:
-        """How an iteration will run: eager, graphs, or compiled graphs."""
-        if device.type != "cuda":
-            return "eager"
-        obstacle = why_not_compile(device)
-        if self._compile is True and obstacle:
-            raise InputError(f"model.compile=true cannot be honoured: {obstacle}.\nPass model.compile=auto.")
-        pays = epochs * self.iterations_per_epoch * self.updates_per_iteration >= UPDATES_WORTH_COMPILING
-        return "compiled graphs" if (pays and not obstacle if self._compile == "auto" else self._compile) else "graphs"
+    def plan(self, period: Period) -> Tensor:
+        rows, _ = self.market.stretches[period].rows()
+        with self.autocast(training=False):
+            plan = self.market.plan(partial(self.act, self.best_weights.to(self.home)), rows)
+        return self.market.flat_where(self.best_epoch.to(self.home) < 0, plan)
 
-    def _allocate(self, device: torch.device) -> None:
+    def allocate(self) -> None:
+        device = self.home
+        if self._custom_environment:
+            self.environment = self._custom_environment(self.members, device)
+        else:
+            self.environment = self.market = self._market_environment(self.data, members=self.members)
         trial, fold, seed = torch.tensor(self.members, device=device).T
         self._key = streams.derive(seed, fold)
         self.numbers = {
@@ -202,35 +160,21 @@ class Agent(lightning.LightningModule, ABC):
         self._adam_step = self.fuse(adam_step)
         self._sums: dict[str, Tensor] = {}
         self._epoch = torch.zeros((), dtype=torch.long, device=device)
-        self._clock = PhaseClock(device)
-        self.history = []
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return StepCounter(self.weights)
-
-    def train_dataloader(self) -> range:
-        return range(self.iterations_per_epoch)
-
-    def val_dataloader(self) -> range:
-        return range(1)
-
-    def on_train_start(self) -> None:
+    def warm_up(self) -> None:
         names = ("experience", "training", "validation")
-        bf16 = self.trainer.precision == "bf16-mixed"
-        phases = [self._cast(self.collect, bf16), self._cast(self._learn, bf16), self._cast(self._validate, False)]
+        phases = [self._cast(self.collect, True), self._cast(self._learn, True), self._cast(self._validate, False)]
         if self.path != "eager":
             phases = capture(phases, [self.weights.detach(), *self.buffers()])
-            self._take_means()
+            self.take_means()
         self._phases = dict(zip(names, phases, strict=True))
-        self._times = {"init": time.perf_counter() - self._began}
 
-    def _cast(self, phase: Phase, bf16: bool) -> Phase:
-        # A cached cast would outlive the weights that it was made from.
-        return torch.no_grad()(torch.autocast(self.device.type, torch.bfloat16, bf16, cache_enabled=False)(phase))
+    def _cast(self, phase: Phase, training: bool) -> Phase:
+        return torch.no_grad()(self.autocast(training)(phase))
 
     def _run(self, *phases: str) -> None:
         for phase in phases:
-            with self._clock.timing(phase):
+            with self.clock.timing(phase):
                 self._phases[phase]()
 
     def _learn(self) -> None:
@@ -248,54 +192,23 @@ class Agent(lightning.LightningModule, ABC):
         for name, score in scores.items():
             self.record(f"val/{name}", score)
 
-    def on_train_epoch_start(self) -> None:
-        self._epoch.fill_(self.current_epoch)
-        self._validated = False
-        self._began = time.perf_counter()
+    def begin_epoch(self, epoch: int) -> None:
+        super().begin_epoch(epoch)
+        self._epoch.fill_(epoch)
 
-    def training_step(self, batch: int) -> None:
-        self.optimizers().step(closure=partial(self._run, "experience", "training"))  # type: ignore[union-attr]
+    def advance(self, step: int) -> None:
+        self._run("experience", "training")
 
-    def validation_step(self, batch: int) -> None:
-        if not self.trainer.sanity_checking:
-            self._run("validation")
-            self._validated = True
+    def validate(self) -> None:
+        self._run("validation")
 
-    def on_train_epoch_end(self) -> None:
+    def take_means(self) -> tuple[dict[str, Tensor], Tensor]:
         """The one point in an epoch at which the host waits for the device."""
-        last = self.current_epoch + 1 == self.trainer.max_epochs or self.trainer.should_stop
-        if last and not self._validated:
-            self._run("validation")
-        means, healthy = self._take_means(), self.healthy[:, 0].cpu().clone()
-        times = self._times | self._clock.read() | {"epoch": time.perf_counter() - self._began}
-        self._times = {}
-        readings = Readings(self.current_epoch, means, healthy, times)
-        self.history.append(readings)
-        self._log(readings)
-        for name in means:
-            if name.startswith("val/"):
-                self.log(name, means[name][healthy].mean(), prog_bar=name == "val/sharpe", logger=False)
-        if not healthy.any():
-            self.trainer.should_stop = True
-
-    def _log(self, readings: Readings) -> None:
-        for logger in self.loggers:
-            logger.log_metrics(readings.curves(self.members), step=readings.epoch)
-
-    def _take_means(self) -> dict[str, Tensor]:
         sums = torch.stack(list(self._sums.values())).cpu()
         for pair in self._sums.values():
             pair.zero_()
-        return {name: total / count for name, (total, count) in zip(self._sums, sums, strict=True) if count.any()}
+        means = {name: total / count for name, (total, count) in zip(self._sums, sums, strict=True) if count.any()}
+        return means, self.healthy[:, 0].cpu().clone()
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["members"] = [tuple(member) for member in self.members]
-        checkpoint["history"] = [readings.packed() for readings in self.history]
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.history = [Readings.unpacked(packed) for packed in checkpoint["history"]]
-        for readings in self.history:
-            self._log(readings)
-
-    def teardown(self, stage: str) -> None:
+    def release(self) -> None:
         self._phases = {}

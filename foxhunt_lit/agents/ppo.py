@@ -9,14 +9,15 @@ from pydantic import Field, validate_call
 from torch import Tensor
 
 from foxhunt_lit.agents import categorical
-from foxhunt_lit.agents.agent import Agent, Compile, Schedule, Score
+from foxhunt_lit.agents.agent import Agent, Schedule, Score
 from foxhunt_lit.compute import streams
+from foxhunt_lit.compute.capture import Compile
 from foxhunt_lit.compute.network import MLP, Activation
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.market.actions import Actions
 from foxhunt_lit.market.costs import Market
 from foxhunt_lit.market.protocol import Environment, Step
-from foxhunt_lit.settings import Count, Fraction, NonNegative, PerTrial, Positive, Seed
+from foxhunt_lit.settings import Count, Fraction, NonNegative, PerTrial, Positive, Seeds
 
 ACTOR, CRITIC, FIRST_STARTS, STARTS, CHOICES, SHUFFLES = range(6)
 MONITORED = ("loss", "policy_loss", "value_loss", "entropy", "kl", "clip_fraction", "gradient_norm")
@@ -137,7 +138,7 @@ class PPO(Agent):
         reward_scale: PerTrial[Positive] = 1.0,
         best_by: Score = "total_return",
         compile: Compile = "auto",
-        seeds: Annotated[tuple[Seed, ...], Field(min_length=1)] = (0,),
+        seeds: Seeds = (0,),
         market: Market | None = None,
         environment: Callable[..., Any] | None = None,
     ) -> None:

@@ -2,12 +2,28 @@
 
 import importlib.util
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
+from foxhunt_lit.errors import InputError
+
 Phase = Callable[[], None]
+Compile = Literal["auto"] | bool
+# Compiling takes about 25 s and saves about 0.3 ms an update (docs/benchmarks.md).
+UPDATES_WORTH_COMPILING = 80_000
+
+
+def choose_path(device: torch.device, compile: Compile, updates: int) -> str:
+    """How a fit of this many updates will run: eager, graphs, or compiled graphs."""
+    if device.type != "cuda":
+        return "eager"
+    obstacle = why_not_compile(device)
+    if compile is True and obstacle:
+        raise InputError(f"model.compile=true cannot be honoured: {obstacle}.\nPass model.compile=auto.")
+    pays = updates >= UPDATES_WORTH_COMPILING and not obstacle
+    return "compiled graphs" if (pays if compile == "auto" else compile) else "graphs"
 
 
 def why_not_compile(device: torch.device) -> str | None:
@@ -19,11 +35,11 @@ def why_not_compile(device: torch.device) -> str | None:
     return None
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], whole: bool = True) -> Callable[..., Any]:
     """torch keeps the code by function and shapes, so later models in this process reuse it."""
     # A sweep meets more shapes than torch's default of 8.
     torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 256)
-    return torch.compile(function, fullgraph=True)
+    return torch.compile(function, fullgraph=whole)
 
 
 def capture(phases: Sequence[Phase], state: Sequence[Tensor]) -> list[Phase]:

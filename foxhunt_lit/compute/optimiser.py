@@ -21,7 +21,7 @@ class AdamState(NamedTuple):
     healthy: Tensor
 
 
-def adam_step(state: AdamState, gradient: Tensor, rate: Tensor, decay: Tensor, max_norm: Tensor) -> Tensor:
+def adam_step(state: AdamState, gradient: Tensor, rate: Tensor, decay: Tensor, max_norm: Tensor | float) -> Tensor:
     """Takes a step and returns the gradient's norm. A member whose gradient is not finite stops for good."""
     norm = torch.linalg.vector_norm(gradient, dim=1, keepdim=True)
     healthy = state.healthy.logical_and_(norm.isfinite())

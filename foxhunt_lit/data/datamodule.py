@@ -1,5 +1,6 @@
 """The walk-forward DataModule: all symbols and folds in one feature tensor and one price tensor."""
 
+import copy
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -48,6 +49,20 @@ class WalkForward(lightning.LightningDataModule):
         self.features = torch.from_numpy(np.concatenate([features(bars) for bars in history.symbols]))
         self.prices = torch.from_numpy(np.stack([history.column(name) for name in FIELDS], axis=-1))
         self.scaler = _fit_scaler(self.features, self.rows["train"])
+
+    def looking_ahead(self, horizon: int) -> "WalkForward":
+        """The same tensors, with the periods also kept apart for labels of `horizon` bars."""
+        data = copy.copy(self)
+        data.rows = {
+            name: np.minimum(self.rows[name], own) for name, own in _rows(self.history, self.folds, horizon).items()
+        }
+        return data
+
+    def with_features(self, names: list[str], table: Tensor) -> "WalkForward":
+        """The same bars and folds, with other features: [row, feature]."""
+        data = copy.copy(self)
+        data.feature_names, data.features, data.scaler = names, table, _fit_scaler(table, self.rows["train"])
+        return data
 
     def setup(self, stage: str) -> None:
         if self.trainer is not None:

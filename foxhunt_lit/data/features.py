@@ -13,6 +13,7 @@ from foxhunt_lit.data import rolling
 from foxhunt_lit.data.bars import DAY, Bars, Floats
 
 Named = Iterator[tuple[str, Floats]]
+CYCLES = {"day": DAY, "week": 7 * DAY}
 
 
 def feature_names(bars: Bars) -> list[str]:
@@ -27,36 +28,50 @@ def features(bars: Bars) -> NDArray[np.float32]:
     return table
 
 
-def _columns(bars: Bars) -> Named:
+def feature_groups(bars: Bars) -> dict[str, str]:
+    """The kind of each feature, by its name."""
+    return {name: group for group, columns in _groups(bars[:1]).items() for name, _ in columns}
+
+
+def recent_volatility(bars: Bars) -> tuple[Floats, Floats]:
+    """Each bar's log return, and the root mean square of the last 60."""
     returns = np.log(bars.close / rolling.lag(bars.close, 1, bars.close[0]))
-    volatility = np.sqrt(rolling.mean(returns**2, 60))
-    return chain(
-        _returns(returns, volatility),
-        _volatility(returns, volatility),
-        _shape(bars, volatility),
-        _volume(bars.volume, returns),
-        _trend(bars.close, volatility),
-        _oscillators(bars, returns),
-        _calendar(bars),
-        ((f"extra/{name}", values) for name, values in bars.extra.items()),
-    )
+    return returns, np.sqrt(rolling.mean(returns**2, 60))
 
 
-def _ratio(top: Floats, bottom: Floats) -> Floats:
+def _columns(bars: Bars) -> Named:
+    return chain(*_groups(bars).values())
+
+
+def _groups(bars: Bars) -> dict[str, Named]:
+    returns, volatility = recent_volatility(bars)
+    return {
+        "returns": _returns(returns, volatility),
+        "volatility": _volatility(returns, volatility),
+        "shape": _shape(bars, volatility),
+        "volume": _volume(bars.volume, returns),
+        "trend": _trend(bars.close, volatility),
+        "oscillators": _oscillators(bars, returns),
+        "calendar": _calendar(bars),
+        "extra": ((f"extra/{name}", values) for name, values in bars.extra.items()),
+    }
+
+
+def ratio(top: Floats, bottom: Floats) -> Floats:
     """Flat prices and absent volume give 0/0, which reads as "nothing happened"."""
     return np.divide(top, bottom, out=np.zeros_like(top), where=bottom > 0)
 
 
 def _contrast(value: Floats, usual: Floats) -> Floats:
     """How far one positive quantity is above another, from -1 to 1."""
-    return _ratio(value - usual, value + usual)
+    return ratio(value - usual, value + usual)
 
 
 def _returns(returns: Floats, volatility: Floats) -> Named:
     for lag in range(5):
-        yield f"return_lag_{lag}", _ratio(rolling.lag(returns, lag), volatility)
+        yield f"return_lag_{lag}", ratio(rolling.lag(returns, lag), volatility)
     for span in (5, 10, 20, 60, 120):
-        yield f"return_over_{span}", _ratio(rolling.total(returns, span), volatility * np.sqrt(span))
+        yield f"return_over_{span}", ratio(rolling.total(returns, span), volatility * np.sqrt(span))
 
 
 def _volatility(returns: Floats, volatility: Floats) -> Named:
@@ -67,35 +82,35 @@ def _volatility(returns: Floats, volatility: Floats) -> Named:
 def _shape(bars: Bars, volatility: Floats) -> Named:
     extent = bars.high - bars.low
     yield "range_to_20", _contrast(extent, rolling.mean(extent, 20))
-    yield "gap", _ratio(np.log(bars.open / rolling.lag(bars.close, 1, bars.open[0])), volatility)
-    yield "body", _ratio(bars.close - bars.open, extent)
-    yield "upper_wick", _ratio(bars.high - np.maximum(bars.open, bars.close), extent)
-    yield "lower_wick", _ratio(np.minimum(bars.open, bars.close) - bars.low, extent)
+    yield "gap", ratio(np.log(bars.open / rolling.lag(bars.close, 1, bars.open[0])), volatility)
+    yield "body", ratio(bars.close - bars.open, extent)
+    yield "upper_wick", ratio(bars.high - np.maximum(bars.open, bars.close), extent)
+    yield "lower_wick", ratio(np.minimum(bars.open, bars.close) - bars.low, extent)
 
 
 def _volume(volume: Floats, returns: Floats) -> Named:
     recent = rolling.mean(volume, 20)
     yield "volume_to_20", _contrast(volume, recent)
     yield "volume_20_to_200", _contrast(recent, rolling.mean(volume, 200))
-    yield "volume_flow_20", _ratio(rolling.mean(np.sign(returns) * volume, 20), recent)
+    yield "volume_flow_20", ratio(rolling.mean(np.sign(returns) * volume, 20), recent)
 
 
 def _trend(close: Floats, volatility: Floats) -> Named:
     averages = {span: rolling.mean(close, span) for span in (10, 50, 200)}
     for span, average in averages.items():
-        yield f"above_average_{span}", _ratio(np.log(close / average), volatility * np.sqrt(span))
-    yield "average_10_to_50", _ratio(np.log(averages[10] / averages[50]), volatility * np.sqrt(50))
+        yield f"above_average_{span}", ratio(np.log(close / average), volatility * np.sqrt(span))
+    yield "average_10_to_50", ratio(np.log(averages[10] / averages[50]), volatility * np.sqrt(50))
 
 
 def _oscillators(bars: Bars, returns: Floats) -> Named:
-    yield "relative_strength_14", _ratio(rolling.total(returns, 14), rolling.total(np.abs(returns), 14))
+    yield "relative_strength_14", ratio(rolling.total(returns, 14), rolling.total(np.abs(returns), 14))
     for span in (14, 60):
         top, bottom = rolling.highest(bars.high, span), rolling.lowest(bars.low, span)
-        yield f"stochastic_{span}", _ratio(2 * bars.close - top - bottom, top - bottom)
+        yield f"stochastic_{span}", ratio(2 * bars.close - top - bottom, top - bottom)
 
 
 def _calendar(bars: Bars) -> Named:
-    for name, period in (("day", DAY), ("week", 7 * DAY)):
+    for name, period in CYCLES.items():
         angle = 2 * np.pi * (bars.time % period / period)
         yield f"{name}_sin", np.sin(angle)
         yield f"{name}_cos", np.cos(angle)

@@ -6,6 +6,13 @@ from typing import Any
 from foxhunt_lit import terminal
 
 MOST_SYMBOLS_SHOWN = 5
+FORECAST_COLUMNS = {
+    "rmse": ("RMSE", ".4g"),
+    "quantile_loss": ("quantile\nloss", ".4g"),
+    "coverage": ("in 10-90%\nband", ".1%"),
+    "direction_accuracy": ("right\ndirection", ".1%"),
+    "rank_correlation": ("rank\ncorrelation", ".3f"),
+}
 
 
 def figure(value: float | None, form: str) -> str:
@@ -15,7 +22,41 @@ def figure(value: float | None, form: str) -> str:
 
 
 def show_results(summary: Mapping[str, Any]) -> None:
-    """The model beside buy-and-hold, by fold and overall; then the costs in force, and any warnings."""
+    if "forecast" in summary:
+        _show_forecasts(summary["forecast"])
+    if summary["test"] is not None:
+        _show_trading(summary)
+    if "ensemble" in summary:
+        _show_ensemble(summary["ensemble"])
+    for warning in summary["warnings"]:
+        terminal.warn(warning)
+
+
+def _show_forecasts(forecast: Mapping[str, Any]) -> None:
+    rows = [
+        [f"{each['horizon']} ahead" if kind == "test" else "", label]
+        + [figure(each[kind][name], form) for name, (_, form) in FORECAST_COLUMNS.items()]
+        for each in forecast["horizons"]
+        for kind, label in (("test", "model"), ("no_skill", "no skill"))
+    ]
+    terminal.show_table([forecast["target"], "", *(heading for heading, _ in FORECAST_COLUMNS.values())], rows, left=2)
+    if idle := sum(not rule["trades"] for rule in forecast.get("rules", [])):
+        members = len(forecast["rules"])
+        terminal.say("rule", f"{idle} of {members} members stay flat, since no band paid on validation", terminal.out)
+
+
+def _show_ensemble(ensemble: Mapping[str, Any]) -> None:
+    members = [each["models"] for each in ensemble["weights"]]
+    means = ", ".join(f"{label} {sum(each[label] for each in members) / len(members):.2f}" for label in members[0])
+    terminal.say("weights", f"{means}, from validation; a fold where none paid has none", terminal.out)
+    most = max(ensemble["opposed"], key=lambda pair: pair["share"])
+    opposed = f"{' and '.join(most['models'])} take opposite sides most often, in {most['share']:.0%} of bars"
+    spread = f"the models' targets deviate by {ensemble['disagreement']:.2f} on average"
+    terminal.say("disagree", f"{spread}; {opposed}" if most["share"] else spread, terminal.out)
+
+
+def _show_trading(summary: Mapping[str, Any]) -> None:
+    """The model beside buy-and-hold, by fold and overall; then the costs in force."""
 
     def row(label: str, start: str, own: Mapping[str, Any], held: Mapping[str, Any]) -> list[str]:
         return [label, start[:10], *_figures(own), figure(own["costs"], ".1%"), *_figures(held)]
@@ -43,8 +84,6 @@ def show_results(summary: Mapping[str, Any]) -> None:
     if summary["assumed_costs"]:
         keys = ", ".join(summary["assumed_costs"])
         terminal.say("assumed", f"{keys}; set your own under market.", terminal.out)
-    for warning in summary["warnings"]:
-        terminal.warn(warning)
 
 
 def _figures(metrics: Mapping[str, Any]) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from foxhunt_lit.data.bars import bars_per_year, iso
+from foxhunt_lit.data.bars import History, bars_per_year, iso
 from foxhunt_lit.data.overview import overview
 from foxhunt_lit.evaluation.metrics import Mix
 from foxhunt_lit.market.fills import Tape
@@ -28,9 +28,8 @@ def summarise(tape: Tape, accounts: Sequence[Account]) -> dict[str, Any]:
         period = {"first_ts": iso(times[0]), "last_ts": iso(times[-1]), "bars": len(times)}
         return {"fold": fold, "test": period | mix.metrics(annual, fold), "buy_and_hold": held.metrics(annual, fold)}
 
-    data = overview(history)
     return {
-        "data": {"name": history.name, "fingerprint": history.fingerprint, "bars_per_year": annual, **data},
+        "data": _about(history),
         "costs": [asdict(costs) for costs in tape.costs],
         "test": mix.metrics(annual),
         "seeds": [{"seed": seed, "test": Mix.of(own).metrics(annual)} for seed, own in by_seed.items()],
@@ -39,6 +38,18 @@ def summarise(tape: Tape, accounts: Sequence[Account]) -> dict[str, Any]:
         "verdict": None,
         "warnings": [*(warning for costs in tape.costs for warning in costs.warnings), *_warnings(tape, accounts)],
     }
+
+
+def summarise_without_trades(history: History, tests: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """The same keys, for a run that only forecasts. `tests` describes each fold's test period."""
+    folds = [{"fold": fold, "test": period, "buy_and_hold": None} for fold, period in enumerate(tests)]
+    nothing = {"costs": [], "test": None, "seeds": [], "baselines": {"buy_and_hold": None}, "verdict": None}
+    return {"data": _about(history), **nothing, "folds": folds, "warnings": []}
+
+
+def _about(history: History) -> dict[str, Any]:
+    annual = bars_per_year(history.timeline) or 0.0
+    return {"name": history.name, "fingerprint": history.fingerprint, "bars_per_year": annual, **overview(history)}
 
 
 def _warnings(tape: Tape, accounts: Sequence[Account]) -> list[str]:

@@ -13,7 +13,7 @@ from foxhunt_lit.experiment.folder import FORMAT_VERSION, RunFolder, require_unu
 from foxhunt_lit.market.costs import Market
 from foxhunt_lit.market.decision_file import read_decisions
 from foxhunt_lit.market.fills import Tape
-from foxhunt_lit.market.ledger import run_account
+from foxhunt_lit.market.ledger import ledger_table, run_account
 from foxhunt_lit.settings import Settings, build
 from foxhunt_lit.tracking.address import Tracking
 from foxhunt_lit.tracking.provenance import provenance
@@ -52,6 +52,6 @@ def backtest(config: Config, given: Iterable[str], decisions_file: Path, out: Pa
     with RunFolder(out).held(new=True) as folder, record.ending(store.start(name, settings, tags)) as run:
         record.announce_data(history)
         write_yaml(folder.config, {"format_version": FORMAT_VERSION, **settings})
-        record.keep(summary, accounts, history, folder, run)
+        record.keep(summary, {"ledger": ledger_table(accounts, history)}, folder, run)
     record.show(summary, folder, store.uri)
     return summary

@@ -1,9 +1,9 @@
 """A run's config, checked. Nothing here needs torch until a model is built."""
 
-import importlib
 import inspect
+import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -14,17 +14,17 @@ from foxhunt_lit.data.readers.files import BarFiles
 from foxhunt_lit.data.synthetic import Synthetic
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.market.costs import Market
-from foxhunt_lit.settings import Count, Name, Seed, Settings, Whole, build
+from foxhunt_lit.settings import Count, Name, Seed, Settings, Whole, build, imported
 from foxhunt_lit.tracking.address import Tracking
 
 if TYPE_CHECKING:
-    from foxhunt_lit.agents.agent import Agent
+    from foxhunt_lit.training.model import Model
 
 Config = Mapping[str, Any]
 COST_KEYS = ("fee_bps", "maker_fee_bps", "half_spread_bps", "slippage_bps")
 INSTEAD = {
     "gradient_clip_val": "Each member is clipped alone: set model.max_grad_norm.",
-    "accumulate_grad_batches": "Set model.batch_size.",
+    "accumulate_grad_batches": "Set model.batch_size, and for a network forecaster a smaller model.micro_batch.",
     "max_steps": "Set trainer.max_epochs and model.steps_per_epoch.",
     "limit_train_batches": "Set model.steps_per_epoch.",
     "val_check_interval": "Set trainer.check_val_every_n_epoch.",
@@ -48,7 +48,7 @@ class TrainerSettings(Settings):
     max_epochs: Count = 20
     accelerator: Literal["auto", "cpu", "gpu", "cuda"] = "auto"
     devices: Annotated[Literal[1, "auto"] | list[Whole], BeforeValidator(_one_card)] = 1
-    precision: Annotated[Literal["32-true", "bf16-mixed"], BeforeValidator(_precision)] = "32-true"
+    precision: Annotated[Literal["auto", "32-true", "bf16-mixed"], BeforeValidator(_precision)] = "auto"
     check_val_every_n_epoch: Count = 1
     enable_progress_bar: bool = True
 
@@ -94,13 +94,13 @@ class RunConfig:
         top = build(_TopLevel, config, "")
         data, market = parse_source(top.data), build(Market, top.market, "market")
         folds, trainer = build(Folds, top.folds, "folds"), _parse_trainer(top.trainer)
-        kind = _model_class(top.model)
-        parameters = inspect.signature(kind).parameters.values()
-        defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
-        for supplied_by_the_run in ("seeds", "market", "environment"):
-            defaults.pop(supplied_by_the_run, None)
+        from foxhunt_lit.training import recipes
+
+        kind = recipes.model_class(_path_of(top.model, "model"), "model._target_")
+        if trainer.precision == "auto" and not kind.prefers_bf16:
+            trainer = trainer.model_copy(update={"precision": "32-true"})
         parsed = RunConfig(
-            model={"_target_": top.model["_target_"], **defaults, **top.model},
+            model={"_target_": top.model["_target_"], **recipes.defaults_of(kind), **top.model},
             data=data,
             folds=folds,
             market=market,
@@ -110,18 +110,19 @@ class RunConfig:
             seeds=range(top.seed, top.seed + (top.seeds or kind.default_seeds)),
             out=Path(top.out).expanduser() if top.out else None,
         )
-        if parsed.build_model().trials > 1:
+        if (model := parsed.build_model()).trials > 1:
             raise InputError("a run takes one value for each model setting.\nFor a grid, write: -m model.lr=1e-3,1e-4")
-        return parsed
+        return replace(parsed, model=json.loads(json.dumps(parsed.model | model.implied_settings)))
 
     @property
     def model_name(self) -> str:
         return str(self.model["_target_"]).rpartition(".")[2].lower()
 
-    def build_model(self, **changes: Any) -> "Agent":
-        arguments = arguments_of(self.model) | changes
-        given = {"seeds": tuple(self.seeds), "market": self.market, "environment": None}
-        return build(_model_class(self.model), arguments, "model", **given)
+    def build_model(self, **changes: Any) -> "Model":
+        from foxhunt_lit.training import recipes
+
+        kind = recipes.model_class(self.model["_target_"], "model._target_")
+        return recipes.build_model(kind, arguments_of(self.model) | changes, "model", tuple(self.seeds), self.market)
 
     def resolved(self) -> dict[str, Any]:
         """Every value in force, as plain data that `parse` reads back."""
@@ -157,26 +158,17 @@ def assumed_costs(market: Market, given: Iterable[str]) -> list[str]:
 
 
 def target_of(section: Config, name: str) -> Any:
+    return imported(_path_of(section, name), f"{name}._target_")
+
+
+def _path_of(section: Config, name: str) -> str:
     if not isinstance(section, Mapping) or "_target_" not in section:
         raise InputError(f"{name} names no class.\nGive its YAML file a _target_.")
-    module, _, attribute = str(section["_target_"]).rpartition(".")
-    try:
-        return getattr(importlib.import_module(module), attribute)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"{name}._target_={section['_target_']} cannot be imported: {error}.") from error
+    return str(section["_target_"])
 
 
 def arguments_of(section: Config) -> dict[str, Any]:
     return {key: value for key, value in section.items() if key != "_target_"}
-
-
-def _model_class(section: Config) -> "type[Agent]":
-    from foxhunt_lit.agents.agent import Agent
-
-    kind = target_of(section, "model")
-    if not (isinstance(kind, type) and issubclass(kind, Agent)):
-        raise InputError(f"model._target_={section['_target_']} is not a model.")
-    return kind
 
 
 def _parse_trainer(section: Config) -> TrainerSettings:

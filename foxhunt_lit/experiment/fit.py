@@ -2,7 +2,8 @@
 
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -12,12 +13,12 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
-from foxhunt_lit.agents.agent import Agent
 from foxhunt_lit.compute.device import Device, tune_process
 from foxhunt_lit.data.datamodule import WalkForward
 from foxhunt_lit.errors import OutOfMemory
 from foxhunt_lit.experiment.checkpoints import AtomicCheckpointIO
 from foxhunt_lit.experiment.config import TrainerSettings
+from foxhunt_lit.training.model import Model, Precision
 
 
 class StopAfter(Callback):
@@ -28,8 +29,25 @@ class StopAfter(Callback):
         trainer.should_stop |= trainer.current_epoch + 1 >= self._epochs
 
 
+def precision_on(device: Device, settings: TrainerSettings) -> Precision:
+    if settings.precision != "auto":
+        return settings.precision
+    has_bf16 = device.accelerator == "cuda" and torch.cuda.get_device_capability(device.index) >= (8, 0)
+    return "bf16-mixed" if has_bf16 else "32-true"
+
+
+@contextmanager
+def advising_on_memory(model: Model, device: Device) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+            raise OutOfMemory(f"out of memory on {device.accelerator}.\n{model.memory_advice}") from error
+        raise
+
+
 def fit(
-    model: Agent,
+    model: Model,
     data: WalkForward,
     settings: TrainerSettings,
     device: Device,
@@ -51,7 +69,7 @@ def fit(
         trainer = Trainer(
             accelerator=device.accelerator,
             devices=[device.index] if device.accelerator == "cuda" else 1,
-            precision=settings.precision,
+            precision=precision_on(device, settings),
             max_epochs=settings.max_epochs,
             check_val_every_n_epoch=settings.check_val_every_n_epoch,
             logger=logger or False,
@@ -66,12 +84,5 @@ def fit(
         if epochs:
             done = dict.fromkeys(("ready", "started", "processed", "completed"), epochs.start)
             trainer.fit_loop.epoch_progress.load_state_dict({"total": done, "current": done})
-        try:
+        with advising_on_memory(model, device):
             trainer.fit(model, data, ckpt_path=checkpoint)
-        except (MemoryError, RuntimeError) as error:
-            if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
-                raise OutOfMemory(
-                    f"out of memory on {device.accelerator}.\n"
-                    "Lower seeds, folds.count, model.environments, model.rollout_steps or model.width."
-                ) from error
-            raise

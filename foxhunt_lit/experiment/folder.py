@@ -112,9 +112,8 @@ class RunFolder:
     def checkpoint(self) -> Path:
         return self.path / "checkpoints" / "last.ckpt"
 
-    @property
-    def ledger(self) -> Path:
-        return self.path / "ledger.parquet"
+    def table(self, name: str) -> Path:
+        return self.path / f"{name}.parquet"
 
     @property
     def summary(self) -> Path:

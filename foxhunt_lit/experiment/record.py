@@ -1,8 +1,10 @@
 """Keeping a result: in its folder, in MLflow and on the terminal."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+
+import pyarrow as pa
 
 from foxhunt_lit import terminal
 from foxhunt_lit.compute.device import Device
@@ -10,7 +12,6 @@ from foxhunt_lit.data.bars import History, iso
 from foxhunt_lit.data.overview import overview
 from foxhunt_lit.evaluation.results import show_results
 from foxhunt_lit.experiment.folder import RunFolder, write_json, write_parquet
-from foxhunt_lit.market.ledger import Account, ledger_table
 from foxhunt_lit.tracking.store import TrackedRun
 
 
@@ -39,26 +40,33 @@ def announce_device(device: Device) -> None:
         terminal.warn(warning)
 
 
-def keep(
-    summary: Mapping[str, Any], accounts: Sequence[Account], history: History, folder: RunFolder, run: TrackedRun
-) -> None:
-    write_parquet(folder.ledger, ledger_table(accounts, [bars.symbol for bars in history.symbols]))
+def keep(summary: Mapping[str, Any], tables: Mapping[str, pa.Table], folder: RunFolder, run: TrackedRun) -> None:
+    for name, table in tables.items():
+        write_parquet(folder.table(name), table)
     log_summary(summary, run)
-    run.attach(folder.config, folder.ledger)
+    run.attach(folder.config, *map(folder.table, tables))
     # The summary marks the run as finished, so it comes after the slow steps.
     write_json(folder.summary, summary)
     run.attach(folder.summary)
 
 
 def log_summary(summary: Mapping[str, Any], run: TrackedRun) -> None:
-    names = list(summary["test"])
-    groups = {"test": summary["test"], "buy_and_hold": summary["baselines"]["buy_and_hold"]}
-    groups |= {f"fold_{fold['fold']}/test": fold["test"] for fold in summary["folds"]}
-    metrics = {f"{group}/{name}": figures[name] for group, figures in groups.items() for name in names}
+    metrics = forecast_metrics(summary["forecast"]) if "forecast" in summary else {}
+    if summary["test"] is not None:
+        groups = {"test": summary["test"], "buy_and_hold": summary["baselines"]["buy_and_hold"]}
+        groups |= {f"fold_{fold['fold']}/test": fold["test"] for fold in summary["folds"]}
+        metrics |= {f"{group}/{name}": figures[name] for group, figures in groups.items() for name in summary["test"]}
+    if "ensemble" in summary:
+        metrics["test/disagreement"] = summary["ensemble"]["disagreement"]
     run.log_metrics(metrics | {"time/steps_per_second": summary["timing"].get("steps_per_second")})
     run.set_tags({"test": {"first_ts": summary["folds"][0]["test"]["first_ts"]}})
     if summary["warnings"]:
         run.set_tags({"warnings": "\n".join(summary["warnings"])})
+
+
+def forecast_metrics(forecast: Mapping[str, Any]) -> dict[str, float | None]:
+    groups = {"test": forecast["test"], "test/no_skill": forecast["no_skill"]}
+    return {f"{group}/{name}": value for group, figures in groups.items() for name, value in figures.items()}
 
 
 def show(summary: Mapping[str, Any], folder: RunFolder, uri: str) -> None:

@@ -3,27 +3,31 @@
 from typing import Any
 
 import numpy as np
+import torch
 
-from foxhunt_lit.agents.agent import Agent
-from foxhunt_lit.data.datamodule import WalkForward
+from foxhunt_lit.training.model import Model
 
 
-def member_notes(model: Agent) -> list[dict[str, Any]]:
+def member_notes(model: Model) -> list[dict[str, Any]]:
     """For each member: its best epoch, its validation Sharpe ratio then, and when the guard stopped it, if ever."""
     return [
         {
             "fold": member.fold,
             "seed": member.seed,
             "best_epoch": epoch if epoch >= 0 else None,
-            "validation_sharpe": float(model.history[epoch].means["val/sharpe"][index]) if epoch >= 0 else None,
+            "validation_sharpe": float(model.history[epoch].means["val/sharpe"][index])
+            if epoch >= 0 and model.trades
+            else None,
             "stopped_in_epoch": next((each.epoch for each in model.history if not each.healthy[index]), None),
         }
         for index, (member, epoch) in enumerate(zip(model.members, model.best_epoch.tolist(), strict=True))
     ]
 
 
-def training_warnings(members: list[dict[str, Any]], steps: int, epochs: int, data: WalkForward) -> list[str]:
-    """`steps` is how many each member took."""
+def training_warnings(model: Model) -> list[str]:
+    if model.parts:
+        return [f"{label}: {warning}" for label, part in model.parts.items() for warning in training_warnings(part)]
+    members = member_notes(model)
     warnings = [
         f"fold {member['fold']}, seed {member['seed']} went non-finite in epoch {member['stopped_in_epoch']} and was "
         + (
@@ -34,9 +38,14 @@ def training_warnings(members: list[dict[str, Any]], steps: int, epochs: int, da
         for member in members
         if member["stopped_in_epoch"] is not None
     ]
-    more = "Raise trainer.max_epochs or model.steps_per_epoch."
-    if steps < (rows := int(np.diff(data.rows["train"]).sum(axis=(1, 2)).max())):
-        warnings.append(f"training saw too little of the data: {steps:,} steps for {rows:,} rows. {more}")
-    elif 2 * (best_last := sum(member["best_epoch"] == epochs - 1 for member in members)) > len(members):
+    more = f"Raise {'' if model.finished else 'trainer.max_epochs or '}model.steps_per_epoch."
+    steps = torch.stack([model.samples(readings) for readings in model.history]).sum(0).numpy()
+    rows = np.diff(model.data.rows["train"]).sum(axis=(1, 2))[[member.fold for member in model.members]]
+    steps = np.where([member["stopped_in_epoch"] is None for member in members], steps, rows)
+    best_last = sum(member["best_epoch"] == len(model.history) - 1 for member in members)
+    if (steps < rows).any():
+        worst = (steps / rows).argmin()
+        warnings.append(f"training saw too little of the data: {steps[worst]:,} steps for {rows[worst]:,} rows. {more}")
+    elif 2 * best_last > len(members) and not model.finished:
         warnings.append(f"still improving: {best_last} of {len(members)} members were best in the last epoch. {more}")
     return warnings

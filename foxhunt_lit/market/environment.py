@@ -108,11 +108,13 @@ class MarketEnvironment:
         )
 
     def validate(self, policy: Policy) -> dict[str, Tensor]:
+        return self.score(self.plan(policy, self.stretches["validation"].rows()[0]))
+
+    def score(self, plan: Tensor) -> dict[str, Tensor]:
         """Each member trades its validation period from flat, with the symbols equally weighted."""
         rows, real = self.stretches["validation"].rows()
         members, symbols, _ = rows.shape
-        plan = self.plan(policy, rows).flatten(0, 1)
-        rows, real = rows.flatten(0, 1), real.flatten(0, 1)
+        plan, rows, real = plan.flatten(0, 1), rows.flatten(0, 1), real.flatten(0, 1)
         held, action = self.follow(plan, rows, real)
         side, gain, holding = self._trade(rows, held, action)
         net = net_returns(self.holdings[holding], side * real, gain, torch.where(real, self.growth[rows], 1.0))
@@ -138,6 +140,15 @@ class MarketEnvironment:
             row, holding = torch.broadcast_tensors(chunk[..., None], each_holding)
             parts.append(policy(self._observe(row.flatten(1), holding.flatten(1))).to(torch.int8))
         return torch.cat(parts, 1).view(*rows.shape, count, -1)
+
+    def flat_where(self, idle: Tensor, plan: Tensor) -> Tensor:
+        """The plan, except that the members marked `idle` close any position and stay flat."""
+        flat = plan.new_tensor([self.flat, MARKET, AGGRESSIVE][: plan.shape[-1]])
+        return torch.where(idle[:, None, None, None, None], flat, plan)
+
+    def t_statistic(self, sharpe: Tensor) -> Tensor:
+        """How many standard errors above zero a validation Sharpe ratio is: [..., member]."""
+        return sharpe * (self.validation_bars / self.bars_per_year).sqrt()
 
     def follow(self, plan: Tensor, rows: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
         """Carries out a plan from flat: the holding before each row, [lane, time], and the action then taken."""

@@ -48,13 +48,21 @@ class Tape:
         ).div(1e4)
         self._ticks = prices.new_tensor([[c.tick_size, c.tick_size / 2 * c.spread_assumed] for c in self.costs])
 
+    def expected_cost(self, row: Tensor) -> Tensor:
+        """What an aggressive market order costs for each unit of exposure, as it looks at the close before."""
+        fee, _, _, slippage = self._rates[self._symbol[row]].unbind(-1)
+        return fee + self._half_spread(row) + slippage
+
+    def _half_spread(self, row: Tensor) -> Tensor:
+        symbol = self._symbol[row]
+        return torch.maximum(self._rates[symbol, 2], self._ticks[symbol, 1] / self.prices[row - 1, 3])
+
     def fill(self, row: Tensor, side: Tensor, order: Tensor, urgency: Tensor) -> Fill:
         """`side` is 1 to buy and -1 to sell. The arguments broadcast against each other."""
         open_, high, low, close, _ = self.prices[row].unbind(-1)
         decided_at, span = self.prices[row - 1, 3], self._span[row - 1]
-        fee, maker_fee, half_spread, slippage = self._rates[self._symbol[row]].unbind(-1)
-        tick, least_half_spread = self._ticks[self._symbol[row]].unbind(-1)
-        half_spread = torch.maximum(half_spread, least_half_spread / decided_at)
+        fee, maker_fee, _, slippage = self._rates[self._symbol[row]].unbind(-1)
+        tick, half_spread = self._ticks[self._symbol[row], 0], self._half_spread(row)
         haste, tie = 0.25 * urgency.double(), TIE * decided_at
 
         at_open = 0.5 + haste

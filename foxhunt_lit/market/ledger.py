@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from foxhunt_lit.data.bars import Floats, Ints
+from foxhunt_lit.data.bars import Floats, History, Ints
 from foxhunt_lit.market.accounting import settle
 from foxhunt_lit.market.actions import AGGRESSIVE, MARKET, ORDERS, URGENCIES, Decisions
 from foxhunt_lit.market.fills import Tape
@@ -69,9 +69,9 @@ def buy_and_hold(tape: Tape, like: Iterable[Decisions]) -> list[Account]:
     return accounts
 
 
-def ledger_table(accounts: Sequence[Account], symbols: Sequence[str]) -> pa.Table:
+def ledger_table(accounts: Sequence[Account], history: History) -> pa.Table:
     """The contents of ledger.parquet, by seed, then symbol, then time."""
-    return pa.concat_tables(_entries(account, symbols[account.decisions.symbol]) for account in accounts)
+    return pa.concat_tables(_entries(account, history.symbols[account.decisions.symbol].symbol) for account in accounts)
 
 
 def _entries(account: Account, symbol: str) -> pa.Table:

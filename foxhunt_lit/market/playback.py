@@ -1,4 +1,4 @@
-"""A trained policy's decisions in the test periods."""
+"""A plan's decisions in the test periods."""
 
 import numpy as np
 import torch
@@ -6,18 +6,11 @@ from torch import Tensor
 
 from foxhunt_lit.market.actions import AGGRESSIVE, MARKET, Decisions
 from foxhunt_lit.market.environment import MarketEnvironment
-from foxhunt_lit.market.protocol import Policy
 
 
-def play_tests(environment: MarketEnvironment, policy: Policy, idle: Tensor) -> list[list[Decisions]]:
-    """For each trial, the decisions of each seed and symbol. A seed carries its holding from fold to fold.
-
-    Members marked `idle` have no usable weights, and stay flat.
-    """
+def play_tests(environment: MarketEnvironment, plan: Tensor) -> list[list[Decisions]]:
+    """For each trial, the decisions of each seed and symbol. A seed carries its holding from fold to fold."""
     rows, real = environment.stretches["test"].rows()
-    plan = environment.plan(policy, rows)
-    plan[idle] = plan.new_tensor([environment.flat, MARKET, AGGRESSIVE][: plan.shape[-1]])
-
     chains: dict[tuple[int, int], list[int]] = {}
     for index, member in enumerate(environment.members):
         chains.setdefault((member.trial, member.seed), []).append(index)

@@ -29,7 +29,7 @@ class ProgressBar(Callback):
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
         epoch, epochs = trainer.current_epoch, trainer.max_epochs or 1
-        scores = "".join(f", {name} {value:.2f}" for name, value in trainer.progress_bar_metrics.items())
+        scores = "".join(f", {name} {value:.3g}" for name, value in trainer.progress_bar_metrics.items())
         status = f"epoch {epoch + 1} of {epochs}{scores}"
         self._bar.update(self._task, description=status, total=epochs, completed=epoch)
         if self._bar.disable and epoch % -(-epochs // LINES_IN_A_LOG) == 0:
@@ -58,7 +58,7 @@ class Stopwatch(Callback):
     def on_train_end(self, *args: Any) -> None:
         self._marks.append(time.perf_counter())
 
-    def warm_epoch_seconds(self) -> float | None:
-        """The mean, leaving out the first epoch if there was another."""
+    def warm_epochs(self) -> tuple[int, float]:
+        """How many there were and their seconds, leaving out the first if there was another."""
         marks = self._marks[1:] if len(self._marks) > 2 else self._marks
-        return (marks[-1] - marks[0]) / (len(marks) - 1) if len(marks) > 1 else None
+        return (len(marks) - 1, marks[-1] - marks[0]) if marks else (0, 0.0)

@@ -61,4 +61,4 @@ def _walk(board: Board, best: FrozenTrial, folder: RunFolder) -> dict[str, Any]:
         raise InputError("the data changed while the study was running.\nRestore it, and run the same command again.")
     if folder.config.exists():
         job = job.continuing(Origin(**read_stored(folder.config)["run"]))
-    return train(job, folder, tags=board.runs.child_tags(part) | {"study.trial": str(best.number)})
+    return train(job, folder, board.runs.store, tags=board.runs.child_tags(part) | {"study.trial": str(best.number)})

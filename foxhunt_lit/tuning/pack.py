@@ -9,14 +9,15 @@ import torch
 from optuna.trial import FrozenTrial
 from torch import Tensor
 
-from foxhunt_lit.agents.readings import Readings
 from foxhunt_lit.compute.device import Device
 from foxhunt_lit.data.datamodule import WalkForward
 from foxhunt_lit.errors import InputError, OutOfMemory, TrainingError
 from foxhunt_lit.experiment.config import RunConfig
-from foxhunt_lit.experiment.fit import fit
+from foxhunt_lit.experiment.fit import advising_on_memory, fit
+from foxhunt_lit.forecasters.forecaster import Forecaster
 from foxhunt_lit.market.actions import Decisions
 from foxhunt_lit.market.protocol import Member
+from foxhunt_lit.training.readings import Readings
 
 
 @dataclass
@@ -31,17 +32,27 @@ class Candidate:
     history: list[Readings] = field(default_factory=list)
     members: list[Member] = field(default_factory=list)
     decisions: list[Decisions] = field(default_factory=list)
+    forecast: dict[str, Any] | None = None
+    """A forecaster's part of a summary."""
+    best_epochs: list[int] = field(default_factory=list)
+    finished: bool = False
+    """Whether it has stopped early."""
     failure: str | None = None
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        """Trials with equal shapes can share a pack."""
+        """Trials with equal shapes can share a pack. A model with no `numbers` trains alone."""
         shared = {key: value for key, value in self.config.model.items() if key not in self.numbers}
-        return repr(shared), self.config.trainer.max_epochs, len(self.history)
+        return (
+            repr(shared),
+            self.config.trainer.max_epochs,
+            len(self.history),
+            None if self.numbers else self.trial.number,
+        )
 
     def validation(self, score: str) -> float:
         """The mean over folds and seeds, each with the weights that it would trade with now."""
-        epochs = self.state["best_epoch"].tolist()
+        epochs = self.best_epochs
         return sum(float(self.history[epoch].means[f"val/{score}"][i]) for i, epoch in enumerate(epochs)) / len(epochs)
 
 
@@ -69,7 +80,7 @@ class Packer:
         network, half = pack[0].shape[0], -(-len(pack) // 2)
         failure = "too large" if len(pack) > self._fits_in_memory.get(network, len(pack)) else None
         try:
-            if failure is None and until > len(pack[0].history):
+            if failure is None and until > len(pack[0].history) and not pack[0].finished:
                 self._fit(pack, until)
         except torch.AcceleratorError:
             # CUDA is unusable in this process from here on, which is no fault of the other trials.
@@ -93,14 +104,16 @@ class Packer:
         if first.state:
             model.start_from([each.state for each in pack])
         fit(model, self._data, first.config.trainer, self._device, epochs=range(len(first.history), until))
-        decisions, states, size = model.decisions(), model.trial_states(), len(model.members) // len(pack)
+        states, size = model.trial_states(), len(model.members) // len(pack)
+        usable = bool((model.best_epoch >= 0).any())
+        with advising_on_memory(model, self._device):
+            decisions = model.decisions() if model.trades else [[]]
+            forecast = model.forecast_summary() if isinstance(model, Forecaster) and usable else None
         for index, candidate in enumerate(pack):
             own = slice(index * size, (index + 1) * size)
-            candidate.state, candidate.decisions, candidate.members = (
-                states[index],
-                decisions[index],
-                model.members[:size],
-            )
+            candidate.state, candidate.members = states[index], model.members[:size]
+            candidate.decisions, candidate.forecast = decisions[index], forecast
+            candidate.best_epochs, candidate.finished = model.best_epoch[own].tolist(), model.finished
             candidate.history += [readings.of(own) for readings in model.history]
             if stopped := [readings.epoch for readings in candidate.history if not readings.healthy.all()]:
                 candidate.failure = f"training went non-finite in epoch {stopped[0]}"

@@ -6,6 +6,8 @@ import re
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +19,16 @@ from foxhunt_lit.data.datamodule import WalkForward
 from foxhunt_lit.data.folds import Folds
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.experiment.config import Config, RunConfig, arguments_of, target_of
+from foxhunt_lit.forecasters.forecaster import Forecaster
 from foxhunt_lit.settings import build, dotted
-from foxhunt_lit.tuning.settings import StudySettings
+from foxhunt_lit.training.model import Model
+from foxhunt_lit.tuning.settings import OF_FORECASTS, StudySettings
 from foxhunt_lit.tuning.space import Space
 
 # The settings that decide a trial's value. The others say where and how fast it runs.
-DECISIVE = re.compile(r"seeds?|(folds|market)\..*|model\.(?!compile).*|trainer\.(max_epochs|precision|check_val.*)")
+DECISIVE = re.compile(
+    r"seeds?|(folds|market)\..*|model\.(?!(.*\.)?compile$).*|trainer\.(max_epochs|precision|check_val.*)"
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,8 @@ class Plan:
     def make(config: Config, space: Space, given: Iterable[str]) -> "Plan":
         began, run, study = time.time(), RunConfig.parse(config), build(StudySettings, config["study"], "study")
         space.check(dict(dotted(run.resolved())))
+        given, model = tuple(given), run.build_model()
+        study = _with_objective(study, model, space, "study.objective" in given)
         history = run.data.load()
         held = round(len(history.timeline) * study.holdout)
         name = study.name or re.sub(r"[^\w.+-]+", "_", f"{space.name or run.model_name}-{history.name}")[:200]
@@ -52,7 +60,7 @@ class Plan:
             run=run,
             study=study,
             space=space,
-            given=tuple(given),
+            given=given,
             name=name,
             folder=run.out or Path("outputs", "studies", name),
             development=_before(history, history.timeline[-max(held, 1)]),
@@ -64,8 +72,9 @@ class Plan:
         # Whatever can be refused is refused now, and not after hours of trials.
         plan.sampler(0)
         plan.pruner()
-        run.market.costs(plan.data().history)
-        WalkForward(history, plan.holdout_folds)
+        run.market.costs(plan.development)
+        model.check(plan.data())
+        model.check(WalkForward(history, plan.holdout_folds))
         plan._check_ranges()
         return plan
 
@@ -95,8 +104,8 @@ class Plan:
     def config_of(self, params: Mapping[str, Any]) -> RunConfig:
         config = copy.deepcopy(self.run.resolved())
         for key, value in params.items():
-            section, name = key.split(".")
-            config[section][name] = value
+            *sections, name = key.split(".")
+            reduce(getitem, sections, config)[name] = value
         return RunConfig.parse(config)
 
     def _check_ranges(self) -> None:
@@ -117,6 +126,22 @@ class Plan:
 
     def pruner(self) -> optuna.pruners.BasePruner:
         return _part(self.study.pruner, "study.pruner", optuna.pruners.BasePruner)
+
+
+def _with_objective(study: StudySettings, model: Model, space: Space, chosen: bool) -> StudySettings:
+    """A model that does not trade is swept on its quantile loss, unless the user has `chosen` otherwise."""
+    if not model.trades and not chosen:
+        study = study.model_copy(update={"objective": ("quantile_loss",)})
+    for objective in study.objective:
+        if objective in OF_FORECASTS and not isinstance(model, Forecaster):
+            raise InputError(f"study.objective={objective} needs a forecaster.\nChoose one of trading, such as sharpe.")
+        if objective not in OF_FORECASTS and not model.trades:
+            raise InputError(f"study.objective={objective} needs model.target=return.\nChoose quantile_loss or rmse.")
+    fixed = ["model.target", *(["model.horizons"] if set(study.objective) & set(OF_FORECASTS) else [])]
+    for key in fixed:
+        if key in space.parameters:
+            raise InputError(f"{key} cannot be searched: trials must be scored on the same thing.\nGive it one value.")
+    return study
 
 
 def _before(history: History, time: int) -> History:

@@ -29,9 +29,11 @@ class KeepBest(optuna.pruners.BasePruner):
         rivals = [each for each in trials if rung in each.intermediate_values and each.state != TrialState.FAIL]
         batch = [each for each in rivals if each.user_attrs.get("batch") == trial.user_attrs.get("batch")]
 
+        sign = 1 if study.direction == optuna.study.StudyDirection.MINIMIZE else -1
+
         def rank(each: FrozenTrial) -> tuple[float, int]:
             # Ties are common, since every trial that never trades scores 0. The earlier trial wins them.
-            return -each.intermediate_values[rung], each.number
+            return sign * each.intermediate_values[rung], each.number
 
         return any(
             sum(rank(each) < rank(trial) for each in field) >= math.ceil(self._keep * len(field))

@@ -84,11 +84,14 @@ class Worker:
         return [candidate for candidate in candidates if not candidate.failure]
 
     def _keep_returns(self, candidate: Candidate) -> Metrics:
-        """Saves the trial's out-of-sample returns, and gives their figures."""
+        """Saves the trial's out-of-sample returns, and gives their figures, with those of any forecasts."""
+        scores: Metrics = candidate.forecast["test"] if candidate.forecast else {}
+        if not candidate.decisions:
+            return scores
         mix = Mix.of([run_account(self._tape, decisions) for decisions in candidate.decisions])
         file = self._plan.folder / "trials" / f"{candidate.trial.number}.parquet"
         file.parent.mkdir(parents=True, exist_ok=True)
         timestamp = pa.array(mix.time, pa.timestamp("ns", "UTC"))
         write_parquet(file, pa.table({"timestamp": timestamp, "fold": mix.fold, "net": mix.net}))
         self._runs[candidate.trial.number].attach(file)
-        return mix.metrics(bars_per_year(self._plan.development.timeline) or 0.0)
+        return mix.metrics(bars_per_year(self._plan.development.timeline) or 0.0) | scores

@@ -1,11 +1,16 @@
-import inspect
+import json
 
+import optuna
 import pytest
 
-from foxhunt_lit import PPO, BarFiles, Folds, Market, Synthetic
+from foxhunt_lit import BarFiles, Folds, Market, Synthetic
 from foxhunt_lit.experiment.config import RunConfig, TrainerSettings
 from foxhunt_lit.experiment.overrides import compose, shipped
 from foxhunt_lit.tracking.address import Tracking
+from foxhunt_lit.training.recipes import defaults_of, model_called
+from foxhunt_lit.tuning.plan import Plan
+from foxhunt_lit.tuning.space import Space
+from tests.making import MODELS
 
 
 def parse(*arguments):
@@ -15,13 +20,26 @@ def parse(*arguments):
 def test_the_yaml_files_show_the_defaults_that_python_has():
     config = parse()
     assert (config.data, config.folds, config.market) == (BarFiles(), Folds(), Market())
-    assert (config.trainer, config.tracking) == (TrainerSettings(), Tracking())
+    assert (TrainerSettings(**compose("train", [])["trainer"]), config.tracking) == (TrainerSettings(), Tracking())
     assert parse("data=synthetic").data == Synthetic()
-    shown, parameters = compose("train", [])["model"], inspect.signature(PPO).parameters
-    assert shown.pop("_target_") == "foxhunt_lit.PPO"
-    assert shown == {
-        name: each.default for name, each in parameters.items() if name not in ("seeds", "market", "environment")
-    }
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_each_models_yaml_file_shows_its_defaults(name):
+    shown, kind = compose("train", [f"model={name}"])["model"], model_called(name, "model")
+    assert shown.pop("_target_") == f"foxhunt_lit.{kind.__name__}"
+    assert shown == json.loads(json.dumps(defaults_of(kind)))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_each_model_has_a_page_and_a_valid_search_space(name):
+    assert (shipped("conf").parent / "docs" / "models" / f"{name}.md").is_file()
+    space = Space.load(name)
+    plan = Plan.make(compose("train", [f"model={space.model}", "data=synthetic", "data.bars=2000"]), space, [])
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    for trial in (study.ask() for _ in range(10)):
+        space.draw(trial, plan.fixed)
+        assert plan.config_of(trial.params).model_name == name
 
 
 @pytest.mark.parametrize("group", ["market", "experiment", "model", "data"])

@@ -28,6 +28,10 @@ def data():
     return WalkForward(History((ticking_martingale(1000, 3, seed=1), late)), Folds(count=2))
 
 
+def played_by(environment, policy):
+    return play_tests(environment, environment.plan(policy, environment.stretches["test"].rows()[0]))
+
+
 def arbitrary_policy(observation):
     """Depends on the bar and on the holding."""
     code = (observation[..., 0].abs() * 1000).long() + observation[..., -5:].argmax(-1)
@@ -89,7 +93,7 @@ def test_validation_scores_what_the_ledger_would(data):
 
 def test_playing_the_tests_in_one_batch_decides_as_a_bar_at_a_time_does(data):
     environment = MarketEnvironment(data, Market(), MEMBERS, "all")
-    for played in play_tests(environment, arbitrary_policy, torch.zeros(2, dtype=torch.bool))[0]:
+    for played in played_by(environment, arbitrary_policy)[0]:
         walked = walk(data, "test", 0, played.symbol)
         for part in ("row", "target", "order", "urgency"):
             np.testing.assert_array_equal(getattr(played, part)[played.fold == 0], getattr(walked, part))
@@ -102,7 +106,7 @@ def test_a_holding_carries_across_folds_even_where_flat_is_not_a_target():
         return torch.stack([torch.ones_like(kept[0]), kept[1]])[..., None]
 
     environment = MarketEnvironment(small_data(), Market(targets=(-1, 1)), MEMBERS)
-    ((decisions,),) = play_tests(environment, buy_first_then_keep, torch.zeros(2, dtype=torch.bool))
+    ((decisions,),) = played_by(environment, buy_first_then_keep)
     assert set(decisions.fold) == {0, 1}
     assert (decisions.target == 1).all()
 

@@ -1,0 +1,9 @@
+defaults:
+  - shared@_here_: network
+  - _self_
+
+_target_: foxhunt_lit.KAN
+window: 2
+width: 8
+depth: 1 # hidden layers
+intervals: 5 # of each spline's grid

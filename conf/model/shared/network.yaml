@@ -1,0 +1,16 @@
+defaults:
+  - forecaster
+  - _self_
+
+steps_per_epoch: 16384 # windows for each member
+batch_size: 256
+micro_batch: null # windows held in memory at once; null is the whole batch
+recompute: false # activation checkpointing
+lr: 0.003
+weight_decay: 0.1
+sparsity: 0.2 # shuts the gates of useless features
+dropout: 0.0
+max_grad_norm: 1.0
+averaging: 0.99 # forecasts come from a moving average of the weights
+patience: 5 # validations with no improvement before a member stops; or null
+compile: auto # on CUDA, when the job is long enough to repay it; or true, or false

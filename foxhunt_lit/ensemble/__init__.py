@@ -1,0 +1,1 @@
+"""A model made of other models."""

@@ -1,0 +1,163 @@
+"""Several models trained side by side, whose targets are averaged with weights from validation."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field, validate_call
+from torch import Tensor
+
+from foxhunt_lit.data.datamodule import Period, WalkForward
+from foxhunt_lit.ensemble.votes import disagreement
+from foxhunt_lit.errors import InputError
+from foxhunt_lit.market.costs import Market
+from foxhunt_lit.market.environment import MarketEnvironment
+from foxhunt_lit.settings import Count, Name, Names, NonNegative, Seeds, suggest
+from foxhunt_lit.training.model import Findings, Model
+from foxhunt_lit.training.readings import Readings
+from foxhunt_lit.training.recipes import build_model, defaults_of, model_called
+
+
+class Ensemble(Model):
+    """Every model is asked what it would do from the ensemble's own holding. docs/models/ensemble.md has the rest."""
+
+    memory_advice = "Lower seeds or folds.count, or list fewer or smaller models."
+
+    weights: Tensor
+    """[member, model]; all zero where no model paid."""
+
+    @validate_call
+    def __init__(
+        self,
+        *,
+        models: Annotated[Names, Field(min_length=2, max_length=32)] = ("linear", "cfc", "ppo"),
+        settings: dict[Name, dict[str, Any]] = {},  # noqa: B006 (never changed)
+        steps_per_epoch: Count | None = None,
+        power: Annotated[NonNegative, Field(le=16)] = 2.0,
+        evidence: NonNegative = 1.0,
+        seeds: Seeds = (0,),
+        market: Market | None = None,
+    ) -> None:
+        super().__init__(seeds)
+        self._power, self._evidence, self._costs = power, evidence, market or Market()
+        labels = [name.rpartition(".")[2].lower() for name in models]
+        if len(set(labels)) < len(labels):
+            raise InputError("model.models names a model twice.\nFor several copies of one model, raise seeds.")
+        for label in settings.keys() - set(labels):
+            raise InputError(
+                f"model.settings.{label} is for none of model.models.\n{suggest(label, labels, 'model.settings.')}"
+            )
+
+        shared = {} if steps_per_epoch is None else {"steps_per_epoch": steps_per_epoch}
+        self._models, self._recipes = torch.nn.ModuleDict(), {}
+        for label, name in zip(labels, models, strict=True):
+            kind, own = model_called(name, "model.models"), shared | settings.get(label, {})
+            model = build_model(kind, own, f"model.settings.{label}", seeds, market)
+            if model.parts or model.trials > 1 or not model.trades:
+                raise InputError(f"{label} cannot join an ensemble.\nEach model must be a single one that trades.")
+            self._models[label] = model
+            # A model's own epoch would override the shared one, so its default is not filled in.
+            self._recipes[label] = {key: value for key, value in defaults_of(kind).items() if key != "steps_per_epoch"}
+            self._recipes[label] |= settings.get(label, {})
+
+    @property
+    def parts(self) -> Mapping[str, Model]:
+        return {label: model for label, model in self._models.items() if isinstance(model, Model)}
+
+    @property
+    def implied_settings(self) -> dict[str, Any]:
+        return {"settings": self._recipes}
+
+    def check(self, data: WalkForward) -> None:
+        for model in self.parts.values():
+            model.check(data)
+
+    def choose_path(self, device: torch.device, epochs: int, folds: int) -> str:
+        return ", ".join(dict.fromkeys(model.choose_path(device, epochs, folds) for model in self.parts.values()))
+
+    def allocate(self) -> None:
+        for model in self.parts.values():
+            model.prepare(self.data, self.home, self.epochs, "bf16-mixed" if self.bf16 else "32-true")
+        self._steps = [(model, step) for model in self.parts.values() for step in range(model.steps_in_epoch)]
+        # Weights are judged on the bars that every model validates on.
+        self.data = min((model.data for model in self.parts.values()), key=lambda data: data.rows["validation"].sum())
+        self.market = MarketEnvironment(self.data, self._costs, self.members)
+        self.register_buffer("weights", self.market.holdings.new_zeros(len(self.members), len(self.parts)))
+        self.register_buffer("best_epoch", torch.full((len(self.members),), -1, device=self.home))
+        self._means: dict[str, Tensor] = {}
+
+    def warm_up(self) -> None:
+        for model in self.parts.values():
+            model.warm_up()
+
+    @property
+    def steps_in_epoch(self) -> int:
+        return len(self._steps)
+
+    @property
+    def finished(self) -> bool:
+        return all(model.finished for model in self.parts.values())
+
+    def samples(self, epoch: Readings) -> Tensor:
+        return epoch.means["train/samples"].long()
+
+    def begin_epoch(self, epoch: int) -> None:
+        super().begin_epoch(epoch)
+        for model in self.parts.values():
+            model.begin_epoch(epoch)
+
+    def advance(self, step: int) -> None:
+        model, own_step = self._steps[step]
+        with self.clock.timing("training"):
+            model.advance(own_step)
+
+    def validate(self) -> None:
+        with self.clock.timing("validation"):
+            for model in self.parts.values():
+                model.validate()
+            votes = self._votes("validation")
+            alone = [self.market.score(vote) for vote in votes]
+            t = self.market.t_statistic(torch.stack([scores["sharpe"] for scores in alone])).T
+            merit = torch.where((t > 0) & (t >= self._evidence), t**self._power, 0.0)
+            self.weights.copy_(merit / merit.sum(1, keepdim=True).clamp(min=1e-300))
+            usable = torch.stack([model.best_epoch.to(self.home) >= 0 for model in self.parts.values()]).any(0)
+            self.best_epoch.copy_(torch.where(usable, self.epoch, -1))
+            self._means = {f"val/{name}": score for name, score in self.market.score(self._combine(votes)).items()}
+            self._means |= {
+                f"weights/{label}": weights for label, weights in zip(self.parts, self.weights.T, strict=True)
+            }
+
+    def take_means(self) -> tuple[dict[str, Tensor], Tensor]:
+        means, self._means = {name: values.float().cpu() for name, values in self._means.items()}, {}
+        readings = {label: model.end_epoch() for label, model in self.parts.items()}
+        for label, own in readings.items():
+            means |= {f"{label}/{name}": values for name, values in own.means.items()}
+        samples = [self.parts[label].samples(own) for label, own in readings.items()]
+        means["train/samples"] = torch.stack(samples).sum(0).float()
+        return means, torch.stack([own.healthy for own in readings.values()]).any(0)
+
+    def plan(self, period: Period) -> Tensor:
+        return self._combine(self._votes(period))
+
+    def findings(self) -> Findings:
+        votes, weights = self._votes("test"), self.weights.to(self.home)
+        return disagreement(self.market, dict(zip(self.parts, votes, strict=True)), self._combine(votes), weights)
+
+    def release(self) -> None:
+        for model in self.parts.values():
+            model.release()
+
+    def _votes(self, period: Period) -> list[Tensor]:
+        """Each model's plan, with the target alone."""
+        length = self.market.stretches[period].length
+        return [model.plan(period)[:, :, :length, :, :1] for model in self.parts.values()]
+
+    def _combine(self, votes: list[Tensor]) -> Tensor:
+        """The holding nearest to the weighted mean of the targets. With no weights that is flat."""
+        holdings, weights = self.market.holdings, self.weights.to(self.home).T[..., None, None, None, None]
+        wanted = sum(weight * holdings[vote.long()] for weight, vote in zip(weights, votes, strict=True))
+        levels, which = holdings.sort()
+        # A mean exactly between two holdings takes the smaller position.
+        return which[torch.bucketize(torch.as_tensor(wanted) * (1 - 1e-9), (levels[1:] + levels[:-1]) / 2)].to(
+            torch.int8
+        )

@@ -1,0 +1,1 @@
+"""Models that forecast, and the one rule that turns their forecasts into exposures."""

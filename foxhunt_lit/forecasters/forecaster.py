@@ -1,0 +1,269 @@
+"""What every forecaster shares: labels, validation, early stopping, best weights and the trading rule."""
+
+import inspect
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+import torch
+from pydantic import AfterValidator, BeforeValidator, Field
+from torch import Tensor
+
+from foxhunt_lit.data.bars import Ints
+from foxhunt_lit.data.datamodule import Period, WalkForward
+from foxhunt_lit.forecasters.outcomes import Outcome, forecast_table, summarise_outcomes
+from foxhunt_lit.forecasters.rule import Rule, follow_rule, tune_rule
+from foxhunt_lit.forecasters.scores import atoms_of, no_skill, score
+from foxhunt_lit.forecasters.shelf import Shelf
+from foxhunt_lit.forecasters.targets import Targets, check_target, target_so_far
+from foxhunt_lit.forecasters.windows import Windows
+from foxhunt_lit.market.costs import Market
+from foxhunt_lit.market.environment import MarketEnvironment
+from foxhunt_lit.settings import Count, Name, NonNegative, Seeds, Settings, listed
+from foxhunt_lit.training.model import Findings, Model
+from foxhunt_lit.training.readings import Readings
+
+# Numbers in a network's widest activation outside training: a CPU wants them in cache, and a GPU wants few calls.
+AT_ONCE = {"cpu": 2**21, "cuda": 2**24}
+
+
+def _rising(horizons: tuple[int, ...]) -> tuple[int, ...]:
+    if not 1 <= len(horizons) <= 64 or list(horizons) != sorted(set(horizons)) or horizons[-1] > 4096:
+        raise ValueError("list up to 64 rising numbers of bars, none above 4096, such as [1,5]")
+    return horizons
+
+
+Window = Annotated[Count, Field(le=4096)]
+Horizons = Annotated[tuple[Count, ...], BeforeValidator(listed), AfterValidator(_rising)]
+
+
+class ForecastSettings(Settings):
+    """docs/forecasters.md describes each."""
+
+    target: Name = "return"
+    horizons: Horizons = (1, 5)
+    window: Window = 16
+    evidence: NonNegative = 1.0
+    seeds: Seeds = (0,)
+    market: Market | None = None
+
+
+class Forecaster(Model):
+    """Members take turns on the device, and a Lightning step is one member's turn.
+
+    A subclass annotates `settings` with the class that lists its arguments.
+    """
+
+    settings: ForecastSettings
+    patience: int | None = None
+    _settings_class: ClassVar[type[ForecastSettings]]
+
+    def __init_subclass__(cls) -> None:
+        if kind := inspect.get_annotations(cls).get("settings"):
+            cls._settings_class = kind
+            cls.__signature__ = inspect.signature(kind)  # type: ignore[attr-defined]
+
+    def __init__(self, **arguments: Any) -> None:
+        settings = self._settings_class(**arguments)
+        super().__init__(settings.seeds)
+        self.settings, self.trades = settings, settings.target == "return"
+
+    @abstractmethod
+    def build(self) -> Tensor:
+        """Makes what `learn` needs, and returns the first weights: [member, size]."""
+
+    @abstractmethod
+    def learn(self, member: int) -> None:
+        """One epoch for the member that is mounted, which leaves its weights on the shelf."""
+
+    @abstractmethod
+    def load(self, weights: Tensor) -> None:
+        """Makes these the weights that `predict` uses."""
+
+    @abstractmethod
+    def predict(self, rows: Tensor) -> dict[str, Tensor]:
+        """`mean`, the quantiles and any other outputs, on the labels' scale: [batch] -> [batch, horizon] each."""
+
+    @property
+    def window_size(self) -> int:
+        """About how many numbers one window takes up at once."""
+        return self.settings.window * len(self.windows.names)
+
+    def features(self, data: WalkForward) -> WalkForward:
+        """The data, with the features that this model reads."""
+        return data
+
+    def check(self, data: WalkForward) -> None:
+        check_target(data.history, self.settings.target)
+        data.looking_ahead(self.settings.horizons[-1])
+
+    def allocate(self) -> None:
+        settings, count = self.settings, len(self.members)
+        self.check(self.data)
+        data = self.features(self.data.looking_ahead(settings.horizons[-1]))
+        if not self.trades:
+            so_far = data.features.new_tensor(target_so_far(data.history, settings.target))
+            data = data.with_features([*data.feature_names, "target"], torch.column_stack([data.features, so_far]))
+        self.data, self.windows = data, Windows(data, settings.window)
+        self.market = MarketEnvironment(data, settings.market or Market(), self.members)
+        self.targets = Targets.of(data.history, settings.target, settings.horizons)
+        labels = self.targets.labels
+        self.labels = data.features.new_tensor(labels)
+        atoms = {fold: atoms_of(labels[self.rows("train", fold)]) for fold in range(len(data.folds))}
+        folds = [member.fold for member in self.members]
+        self.shelf = Shelf(
+            atoms=torch.tensor(np.stack([atoms[fold] for fold in folds])),
+            feature_mean=data.scaler.mean[folds],
+            feature_gain=data.scaler.gain[folds],
+            healthy=torch.ones(count, dtype=torch.bool),
+            active=torch.ones(count, dtype=torch.bool),
+            stale=torch.zeros(count, dtype=torch.long),
+            best_loss=torch.full((count,), torch.inf, dtype=torch.float64),
+            best_epoch=torch.full((count,), -1),
+            horizon=torch.zeros(count, dtype=torch.long),
+            band=torch.zeros(count, dtype=torch.float64),
+            trade=torch.zeros(count, dtype=torch.bool),
+        )
+        self.best_epoch = self.shelf["best_epoch"]
+        self.atoms = self.shelf["atoms"][0].to(self.labels, copy=True)
+        """The mounted member's training labels, in brief: [horizon, atom]."""
+        weights = self.build()
+        self.shelf.put(weights=weights, best_weights=weights.clone())
+        self._means: dict[str, Tensor] = {}
+        self._outcomes: dict[Period, dict[int, Outcome]] = {"validation": {}, "test": {}}
+
+    def rows(self, period: Period, fold: int) -> Ints:
+        """The last bar seen before each of a period's bars."""
+        return np.concatenate([np.arange(start, stop) for start, stop in self.data.rows[period][fold]]) - 1
+
+    def mount(self, member: int) -> None:
+        self.windows.use_fold(self.members[member].fold)
+        self.atoms.copy_(self.shelf["atoms"][member])
+
+    def record(self, name: str, member: int, value: float) -> None:
+        self._means.setdefault(name, torch.full((len(self.members),), torch.nan))[member] = value
+
+    def in_batches(self, function: Callable[[Tensor], Any], rows: Ints) -> Iterator[Any]:
+        """The function of each batch of rows, as outside training."""
+        for batch in torch.as_tensor(rows, device=self.home).split(max(AT_ONCE[self.home.type] // self.window_size, 1)):
+            with torch.no_grad(), self.autocast(training=False):
+                result = function(batch)
+            yield result
+
+    def forecast(self, member: int, weights: str, period: Period) -> Outcome:
+        """What the member's shelved `weights` make of a period."""
+        self.mount(member)
+        self.load(self.shelf[weights][member])
+        rows = self.rows(period, self.members[member].fold)
+        batches = list(self.in_batches(self.predict, rows))
+        forecast = {name: torch.cat([each[name] for each in batches]).double().cpu().numpy() for name in batches[0]}
+        plain = no_skill(self.shelf["atoms"][member].numpy(), len(rows))
+        return Outcome(self.members[member], rows, forecast, plain, self.targets[rows])
+
+    def trained_members(self) -> Iterator[int]:
+        """Each member that has usable weights, mounted with its best."""
+        for member in (self.best_epoch >= 0).nonzero()[:, 0].tolist():
+            self.mount(member)
+            self.load(self.shelf["best_weights"][member])
+            yield member
+
+    @property
+    def steps_in_epoch(self) -> int:
+        return len(self.members)
+
+    @property
+    def finished(self) -> bool:
+        return not self.shelf["active"].any()
+
+    def samples(self, epoch: Readings) -> Tensor:
+        return epoch.means.get("train/windows", torch.zeros(len(self.members))).nan_to_num().long()
+
+    def advance(self, step: int) -> None:
+        if self.shelf["active"][step]:
+            with self.clock.timing("training"):
+                self.mount(step)
+                self.learn(step)
+
+    def stop_non_finite(self, member: int) -> None:
+        self.shelf["healthy"][member] = self.shelf["active"][member] = False
+
+    def validate(self) -> None:
+        with self.clock.timing("validation"):
+            outcomes, improved = {}, torch.zeros(len(self.members), dtype=torch.bool)
+            for member in self.shelf["active"].nonzero()[:, 0].tolist():
+                outcome = self.forecast(member, "weights", "validation")
+                if all(np.isfinite(values).all() for values in outcome.forecast.values()):
+                    outcomes[member], improved[member] = outcome, self._keep_if_best(member, outcome)
+                else:
+                    self.stop_non_finite(member)
+            if self.trades and outcomes:
+                rule, scores = tune_rule(self.market, self._expected(outcomes, "validation"), self.settings.evidence)
+                for name, values in rule._asdict().items():
+                    self.shelf[name][improved] = values.cpu()[improved]
+                for name, values in scores.items():
+                    for member in outcomes:
+                        self.record(f"val/{name}", member, float(values[member]))
+
+    def _judge(self, member: int, outcome: Outcome) -> float:
+        """Records the scores, and returns the loss by which weights are chosen."""
+        scores, plain = score(outcome.forecast, outcome.targets), score(outcome.no_skill, outcome.targets)
+        for name in scores:
+            self.record(f"val/{name}", member, scores[name].mean())
+            self.record(f"val/no_skill/{name}", member, plain[name].mean())
+        if not self.trades:
+            return float(scores["quantile_loss"].mean())
+        # The rule trades on the mean alone, which overfits long before the quantiles have stopped improving.
+        # A label that spans h bars repeats its neighbours, so it counts for 1/h.
+        return float((np.square(outcome.forecast["mean"] - outcome.targets.labels) / self.settings.horizons).mean())
+
+    def _keep_if_best(self, member: int, outcome: Outcome) -> bool:
+        shelf, loss = self.shelf, self._judge(member, outcome)
+        if best := loss < float(shelf["best_loss"][member]):
+            shelf["best_weights"][member], shelf["best_loss"][member] = shelf["weights"][member], loss
+            shelf["best_epoch"][member] = self.epoch
+            self._outcomes["validation"][member] = outcome
+            self._outcomes["test"].pop(member, None)
+        shelf["stale"][member] = 0 if best else shelf["stale"][member] + 1
+        if self.patience is not None and shelf["stale"][member] >= self.patience:
+            shelf["active"][member] = False
+        return best
+
+    def _expected(self, outcomes: dict[int, Outcome], period: Period) -> Tensor:
+        """Some members' expected returns, laid out as the market wants: [member, symbol, time, horizon]."""
+        _, real = self.market.stretches[period].rows()
+        table = self.market.holdings.new_zeros(*real.shape, len(self.settings.horizons))
+        for member, outcome in outcomes.items():
+            table[member, real[member]] = table.new_tensor(outcome.targets.in_units(outcome.forecast["mean"]))
+        return table
+
+    def take_means(self) -> tuple[dict[str, Tensor], Tensor]:
+        means, self._means = self._means, {}
+        return means, self.shelf["healthy"].clone()
+
+    def outcomes(self, period: Period) -> dict[int, Outcome]:
+        """The best weights' forecasts, by member. They are kept until those weights change."""
+        outcomes = self._outcomes[period]
+        for member in (self.best_epoch >= 0).nonzero()[:, 0].tolist():
+            if member not in outcomes:
+                outcomes[member] = self.forecast(member, "best_weights", period)
+        return dict(sorted(outcomes.items()))
+
+    def plan(self, period: Period) -> Tensor:
+        rule = Rule(*(self.shelf[name].to(self.home) for name in Rule._fields))
+        return follow_rule(self.market, period, self._expected(self.outcomes(period), period), rule)
+
+    def forecast_summary(self) -> dict[str, Any]:
+        settings = self.settings
+        summary = {"target": settings.target, **summarise_outcomes(self.outcomes("test").values(), settings.horizons)}
+        if self.trades:
+            rules = zip(self.members, *(self.shelf[name].tolist() for name in Rule._fields), strict=True)
+            summary["rules"] = [
+                {"fold": fold, "seed": seed, "trades": trade, "horizon": settings.horizons[horizon], "band": band}
+                for (_, fold, seed), horizon, band, trade in rules
+            ]
+        return summary
+
+    def findings(self) -> Findings:
+        table = forecast_table(self.outcomes("test").values(), self.settings.horizons, self.data.history)
+        return Findings({"forecast": self.forecast_summary()}, {"forecasts": table})

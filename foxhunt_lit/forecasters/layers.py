@@ -1,0 +1,67 @@
+"""Layers that several networks share."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+# Adam moves every weight at one pace. At that pace, a weight that chooses between inputs would take most of a run to
+# choose, so such weights are multiplied by this.
+BRISK = 10.0
+
+
+class Block(nn.Module):
+    """A part whose activations can be worked out again in the backward pass, instead of being kept."""
+
+    recompute = False
+
+    def __call__(self, *inputs: Any) -> Any:
+        if self.recompute and torch.is_grad_enabled():
+            return checkpoint(super().__call__, *inputs, use_reentrant=False)
+        return super().__call__(*inputs)
+
+
+class InputGate(nn.Module):
+    """A learned factor for each feature, which training pulls towards zero.
+
+    Most features carry no edge, and one that is switched off cannot be overfitted.
+    """
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.opening = nn.Parameter(torch.full((features,), 1 / BRISK))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features * (BRISK * self.opening)
+
+
+class CausalConvolution(nn.Module):
+    """Each channel's own filter over the last `taps` steps of [batch, time, channel]."""
+
+    def __init__(self, channels: int, taps: int = 4) -> None:
+        super().__init__()
+        self.filter = nn.Parameter(torch.empty(taps, channels).uniform_(-(taps**-0.5), taps**-0.5))
+        self.bias = nn.Parameter(torch.zeros(channels))
+
+    def forward(self, signal: Tensor, before: Tensor | None = None) -> Tensor:
+        """`before` holds the `taps - 1` steps that came earlier, if any did."""
+        earlier, steps = len(self.filter) - 1, signal.shape[1]
+        padded = nn.functional.pad(signal, (0, 0, earlier, 0)) if before is None else torch.cat([before, signal], 1)
+        total = self.bias.to(signal.dtype)
+        for lag, tap in enumerate(self.filter.to(signal.dtype)):
+            total = torch.addcmul(total, padded[:, lag : lag + steps], tap)
+        return total
+
+
+def readout(inputs: int, outputs: int) -> nn.Linear:
+    """A last layer that starts out forecasting next to nothing."""
+    layer = nn.Linear(inputs, outputs)
+    nn.init.normal_(layer.weight, std=0.1 / inputs**0.5)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def earlier_or_same(steps: int, device: torch.device) -> Tensor:
+    """Which steps each step may see: [step, step seen]."""
+    return torch.ones(steps, steps, dtype=torch.bool, device=device).tril()

@@ -1,0 +1,100 @@
+"""Ridge regression: the baseline that the networks have to beat."""
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from foxhunt_lit.data.bars import Ints
+from foxhunt_lit.data.datamodule import WalkForward
+from foxhunt_lit.errors import InputError
+from foxhunt_lit.forecasters.forecaster import Forecaster, ForecastSettings, Window
+from foxhunt_lit.forecasters.outcomes import by_member
+from foxhunt_lit.forecasters.scores import QUANTILES
+from foxhunt_lit.settings import Count, Positive
+from foxhunt_lit.training.model import Findings
+
+ALPHAS = (1e-4, 1e-3, 1e-2, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
+MOST_INPUTS = 8192
+
+
+class LinearSettings(ForecastSettings):
+    window: Window = 1
+    alpha: Positive | None = None
+    steps_per_epoch: Count | None = None
+
+
+class Linear(Forecaster):
+    """Solved exactly, in one epoch. A member's weights are [input + intercept + quantile, horizon], flattened."""
+
+    settings: LinearSettings
+    memory_advice = "Lower model.window."
+    patience = 0
+
+    def choose_path(self, device: torch.device, epochs: int, folds: int) -> str:
+        return "eager"
+
+    def check(self, data: WalkForward) -> None:
+        super().check(data)
+        if (inputs := self.settings.window * len(data.feature_names)) > MOST_INPUTS:
+            raise InputError(
+                f"linear takes at most {MOST_INPUTS:,} inputs, and this is {inputs:,}.\nLower model.window."
+            )
+
+    def build(self) -> Tensor:
+        rows = self.window_size + 1 + len(QUANTILES)
+        return torch.zeros(len(self.members), rows * len(self.settings.horizons), dtype=torch.float64)
+
+    def load(self, weights: Tensor) -> None:
+        table = weights.to(self.home).view(-1, len(self.settings.horizons))
+        self._coefficients, self._residuals = table[: -len(QUANTILES)], table[-len(QUANTILES) :]
+
+    def predict(self, rows: Tensor) -> dict[str, Tensor]:
+        mean = self._design(rows) @ self._coefficients
+        return {"mean": mean} | {name: mean + offset for name, offset in zip(QUANTILES, self._residuals, strict=True)}
+
+    def learn(self, member: int) -> None:
+        fold = self.members[member].fold
+        rows = self.rows("train", fold)
+        rows = rows[
+            np.linspace(0, len(rows) - 1, min(self.settings.steps_per_epoch or len(rows), len(rows))).astype(int)
+        ]
+        gram, moments = self._moments(rows)
+        penalised = torch.diag(gram.new_tensor([*[1.0] * self.window_size, 0.0]))
+        alphas = ALPHAS if self.settings.alpha is None else (self.settings.alpha,)
+        fits = torch.stack([torch.linalg.solve(gram + alpha * penalised, moments) for alpha in alphas])
+
+        # Each horizon takes the penalty with the least squared error on validation.
+        gram, moments = self._moments(self.rows("validation", fold))
+        errors = (fits * (gram @ fits - 2 * moments)).sum(1)
+        coefficients = fits.take_along_dim(errors.argmin(0)[None, None], 0)[0]
+
+        misses = self.in_batches(lambda batch: self.labels[batch] - self._design(batch) @ coefficients, rows)
+        residuals = torch.cat(list(misses)).cpu()
+        quantiles = torch.tensor(np.quantile(residuals.numpy(), list(QUANTILES.values()), axis=0))
+        self.shelf["weights"][member] = torch.cat([coefficients.cpu(), quantiles]).flatten()
+        self.record("train/loss", member, float(residuals.square().mean()))
+        self.record("train/windows", member, len(rows))
+
+    def findings(self) -> Findings:
+        findings, names, horizons = super().findings(), self.windows.names, self.settings.horizons
+        lag, feature, horizon = np.indices((self.settings.window, len(names), len(horizons))).reshape(3, -1)
+        about = {"feature": pa.array(names).take(feature), "lag": lag[::-1], "horizon": np.take(horizons, horizon)}
+        findings.tables["coefficients"] = by_member(
+            (self.members[member], about | {"coefficient": self._coefficients[:-1].flatten().cpu().numpy()})
+            for member in self.trained_members()
+        )
+        return findings
+
+    def _design(self, rows: Tensor) -> Tensor:
+        return torch.nn.functional.pad(self.windows.past(rows).flatten(1).double(), (0, 1), value=1.0)
+
+    def _moments(self, rows: Ints) -> tuple[Tensor, Tensor]:
+        """The mean products of the inputs with each other, and with the labels."""
+
+        def products(batch: Tensor) -> Tensor:
+            design = self._design(batch)
+            return design.T @ torch.cat([design, self.labels[batch]], 1) / len(rows)
+
+        total = sum(self.in_batches(products, rows), self.labels.new_zeros(()))
+        return total[:, : len(total)], total[:, len(total) :]

@@ -1,0 +1,194 @@
+"""A forecaster that is a network. Its module gives the layers and the head, and this does the rest."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Annotated, Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor, nn
+
+from foxhunt_lit.compute import streams
+from foxhunt_lit.compute.capture import Compile, Phase, capture, choose_path, compiled
+from foxhunt_lit.forecasters.descent import Descent, Pace, flat_weights
+from foxhunt_lit.forecasters.forecaster import Forecaster, ForecastSettings
+from foxhunt_lit.forecasters.heads import Head, QuantileHead
+from foxhunt_lit.forecasters.layers import Block
+from foxhunt_lit.settings import Count, Fraction, NonNegative, Positive
+
+FIRST_WEIGHTS, ROWS, NOISE = range(3)
+GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+Width = Annotated[Count, Field(le=4096)]
+Depth = Annotated[Count, Field(le=64)]
+Epoch = Annotated[Count, Field(le=10**8)]
+BelowOne = Annotated[Fraction, Field(lt=1)]
+
+
+class NeuralSettings(ForecastSettings):
+    width: Width = 32
+    dropout: BelowOne = 0.0
+    steps_per_epoch: Epoch = 16384
+    batch_size: Annotated[Count, Field(le=2**20)] = 256
+    micro_batch: Count | None = None
+    recompute: bool = False
+    lr: Positive = 0.003
+    weight_decay: NonNegative = 0.1
+    sparsity: NonNegative = 0.2
+    max_grad_norm: Positive = 1.0
+    averaging: BelowOne = 0.99
+    patience: Count | None = 5
+    compile: Compile = "auto"
+
+    @model_validator(mode="after")
+    def _heads_divide_the_width(self) -> Self:
+        if self.width % (heads := getattr(self, "heads", 1)):
+            raise ValueError(f"model.heads={heads} does not divide model.width={self.width}")
+        return self
+
+
+class Neural(Forecaster):
+    """One network lives on the device. Each member's weights and optimiser state visit it once an epoch."""
+
+    settings: NeuralSettings
+    prefers_bf16 = True
+    memory_advice = (
+        "Set model.micro_batch below model.batch_size, or model.recompute=true: neither changes what is learned. "
+        "Or lower model.window or model.width."
+    )
+
+    @abstractmethod
+    def make_body(self, features: int, horizons: int) -> nn.Module:
+        """An ordinary module, from `inputs` to what the head reads."""
+
+    def make_head(self) -> Head:
+        return QuantileHead()
+
+    def inputs(self, rows: Tensor) -> tuple[Tensor, ...]:
+        return (self.windows.past(rows),)
+
+    @property
+    def body(self) -> nn.Module:
+        return self._network[0]["body"]
+
+    @property
+    def head(self) -> Head:
+        head = self._network[0]["head"]
+        assert isinstance(head, Head)
+        return head
+
+    @property
+    def window_size(self) -> int:
+        return self.settings.window * max(len(self.windows.names), 4 * self.settings.width)
+
+    @property
+    def updates_per_epoch(self) -> int:
+        return -(-self.settings.steps_per_epoch // self.settings.batch_size)
+
+    def choose_path(self, device: torch.device, epochs: int, folds: int) -> str:
+        return choose_path(device, self.settings.compile, epochs * folds * len(self.seeds) * self.updates_per_epoch)
+
+    def build(self) -> Tensor:
+        settings, weights = self.settings, []
+        for member in range(len(self.members)):
+            with self._seeded(member, FIRST_WEIGHTS):
+                body = self.make_body(len(self.windows.names), len(settings.horizons))
+                network = nn.ModuleDict({"body": body, "head": self.make_head()})
+            weights.append(flat_weights(network))
+        for module in network.modules():
+            if isinstance(module, Block):
+                module.recompute = settings.recompute
+        # In a list, Lightning neither saves it nor moves it: the shelf holds every member's weights.
+        self._network = [network.to(self.home)]
+        pace = Pace(settings.lr, settings.weight_decay, settings.sparsity, settings.max_grad_norm, settings.averaging)
+        self._descent, self.patience = Descent(network, pace), settings.patience
+        self._batch = torch.zeros(settings.batch_size, dtype=torch.long, device=self.home)
+        self._train_rows = [torch.as_tensor(bounds, device=self.home) for bounds in self.data.rows["train"]]
+        nearness = 1 / self.labels.new_tensor(settings.horizons)
+        self._horizon_weights = nearness / nearness.sum()
+
+        first = torch.stack(weights)
+        descent = torch.stack([first, torch.zeros_like(first), torch.zeros_like(first)], 1)
+        self.shelf.put(descent=descent, updates=torch.zeros(len(first)))
+        return first
+
+    def load(self, weights: Tensor) -> None:
+        self._descent.load(weights)
+        self._network[0].eval()
+
+    def predict(self, rows: Tensor) -> dict[str, Tensor]:
+        return self.head.forecast(self.body(*self.inputs(rows)), self.atoms)
+
+    def loss(self, rows: Tensor) -> Tensor:
+        """These rows' part of the batch's mean loss. A label that spans h bars counts for 1/h."""
+        with self.autocast(training=True):
+            output = self._forward(*self.inputs(rows))
+        with self.autocast(training=False):
+            losses = self.head.loss(output.float(), self.labels[rows], self.atoms)
+        return (losses * self._horizon_weights).sum() / len(self._batch)
+
+    def warm_up(self) -> None:
+        descent, fused = self._descent, self.path == "compiled graphs"
+        self._forward = compiled(self.body.forward, whole=False) if fused else self.body.__call__
+        losses = [partial(self.loss, rows) for rows in self._batch.split(self.settings.micro_batch or len(self._batch))]
+        self._update: Phase = partial(descent.update, losses, compiled(Descent.descend) if fused else Descent.descend)
+        self._network[0].train()
+        if self.path != "eager":
+            (self._update,) = capture([self._update], [descent.updates])
+
+    def learn(self, member: int) -> None:
+        descent, shelf, done = self._descent, self.shelf, int(self.shelf["updates"][member])
+        descent.state.copy_(shelf["descent"][member])
+        descent.average.copy_(shelf["weights"][member])
+        descent.updates.fill_(done)
+        descent.healthy.fill_(True)
+        descent.totals.zero_()
+        descent.load(descent.state[0])
+        self._network[0].train()
+        with self._seeded(member, NOISE, self.epoch), self.autocast(training=False):
+            self.descend_through(self._draw(member))
+        shelf["descent"][member].copy_(descent.state)
+        shelf["weights"][member].copy_(descent.average)
+        shelf["updates"][member] = done + self.updates_per_epoch
+
+        loss, norm = (descent.totals / self.updates_per_epoch).tolist()
+        windows = self.updates_per_epoch * len(self._batch)
+        for name, value in {"loss": loss, "gradient_norm": norm, "windows": windows}.items():
+            self.record(f"train/{name}", member, value)
+        if not descent.healthy:
+            self.stop_non_finite(member)
+
+    def descend_through(self, batches: Tensor) -> None:
+        """The hot loop, in which the host never waits for the device."""
+        for batch in batches:
+            self._batch.copy_(batch)
+            self._update()
+
+    def release(self) -> None:
+        self._update = lambda: None
+
+    def _draw(self, member: int) -> Tensor:
+        """An epoch's rows, [update, batch]. Steps of the golden ratio spread every batch, and every epoch, evenly."""
+        start, stop = self._train_rows[self.members[member].fold].T
+        through = (stop - start).cumsum(0)
+        first = float(streams.uniform(self._key(member, ROWS, self.epoch), 1))
+        steps = torch.arange(self.updates_per_epoch * len(self._batch), device=self.home, dtype=torch.float64)
+        nth = ((first + GOLDEN_RATIO * steps).frac() * through[-1]).long()
+        symbol = torch.searchsorted(through, nth, right=True)
+        return (stop[symbol] - (through[symbol] - nth) - 1).view(self.updates_per_epoch, -1)
+
+    def _key(self, member: int, *purpose: int) -> Tensor:
+        _, fold, seed = self.members[member]
+        return streams.derive(torch.tensor([seed]), fold, *purpose)
+
+    @contextmanager
+    def _seeded(self, member: int, *purpose: int) -> Iterator[None]:
+        """torch's own random numbers, as this member's alone. The caller's are put back afterwards."""
+        with torch.random.fork_rng([self.home] if self.home.type == "cuda" else []):
+            seed = int(self._key(member, *purpose)) % 2**63
+            torch.default_generator.manual_seed(seed)
+            if self.home.type == "cuda":
+                torch.cuda.default_generators[self.home.index].manual_seed(seed)
+            yield

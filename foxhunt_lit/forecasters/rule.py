@@ -1,0 +1,58 @@
+"""The one rule that turns forecasts into exposures.
+
+Moving from one exposure to another is worth its size times the expected return, and costs its size times the cost
+of trading. So the rule goes as long as it may when the expected return is above `band` costs, as short as it may
+when it is below minus that, and keeps what it holds in between.
+"""
+
+from itertools import product
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from foxhunt_lit.data.datamodule import Period
+from foxhunt_lit.market.environment import MarketEnvironment
+
+# A lasting edge repays a trade over many bars, so it wants a band under 1. An overconfident forecast wants more.
+BANDS = (0.1, 0.3, 0.6, 1.0, 2.0, 4.0)
+
+
+class Rule(NamedTuple):
+    """By member. `horizon` is an index into the forecast's horizons, and a rule that does not `trade` stays flat."""
+
+    horizon: Tensor
+    band: Tensor
+    trade: Tensor
+
+
+def follow_rule(market: MarketEnvironment, period: Period, expected: Tensor, rule: Rule) -> Tensor:
+    """From expected returns, [member, symbol, time, horizon], to a plan."""
+    horizon, band = rule.horizon[:, None, None, None], rule.band[:, None, None, None]
+    gain = expected.take_along_dim(horizon, -1)
+    hurdle = band * market.tape.expected_cost(market.stretches[period].rows()[0])[..., None]
+    kept = torch.arange(len(market.holdings), device=expected.device)
+    plan = torch.where(
+        gain > hurdle, market.holdings.argmax(), torch.where(gain < -hurdle, market.holdings.argmin(), kept)
+    )
+    return market.flat_where(~rule.trade, plan[..., None].to(torch.int8))
+
+
+def tune_rule(market: MarketEnvironment, expected: Tensor, evidence: float) -> tuple[Rule, dict[str, Tensor]]:
+    """Each member's rule with the best validation return, and its scores.
+
+    It trades only if that return is `evidence` standard errors above zero.
+    """
+    every = torch.ones(len(expected), dtype=torch.bool, device=expected.device)
+    choices = product(range(expected.shape[-1]), BANDS)
+    rules = [Rule(horizon * every.long(), band * every.double(), every) for horizon, band in choices]
+    tried = [market.score(follow_rule(market, "validation", expected, rule)) for rule in rules]
+    best = torch.stack([scores["total_return"] for scores in tried]).argmax(0, keepdim=True)
+
+    def chosen(options: list[Tensor]) -> Tensor:
+        return torch.stack(options).gather(0, best)[0]
+
+    scores = {name: chosen([each[name] for each in tried]) for name in tried[0]}
+    trade = (scores["total_return"] > 0) & (market.t_statistic(scores["sharpe"]) >= evidence)
+    rule = Rule(chosen([each.horizon for each in rules]), chosen([each.band for each in rules]), trade)
+    return rule, {name: torch.where(trade, figure, 0.0) for name, figure in scores.items()}

@@ -1,0 +1,46 @@
+"""From a model's name and plain settings to the model. There is no registry: a name is a public class, or a path."""
+
+import difflib
+import importlib
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from foxhunt_lit.errors import InputError
+from foxhunt_lit.market.costs import Market
+from foxhunt_lit.settings import build, imported
+from foxhunt_lit.training.model import Model
+
+SUPPLIED_BY_THE_RUN = ("seeds", "market", "environment")
+
+
+def model_class(path: str, key: str) -> type[Model]:
+    """`key` is the setting that gave the path."""
+    kind = imported(path, key)
+    if not (isinstance(kind, type) and issubclass(kind, Model)):
+        raise InputError(f"{key}={path} is not a model.")
+    return kind
+
+
+def model_called(name: str, key: str) -> type[Model]:
+    """`name` is as in `model=NAME`, or is a class's whole path."""
+    if "." in name:
+        return model_class(name, key)
+    public = {each.lower(): each for each in importlib.import_module("foxhunt_lit").__all__}
+    if name not in public:
+        close = "".join(f" Did you mean {each}?" for each in difflib.get_close_matches(name, public, n=1))
+        raise InputError(f"{key} names {name}, which is not a model.\nWrite names as in model=NAME.{close}")
+    return model_class(f"foxhunt_lit.{public[name]}", key)
+
+
+def defaults_of(kind: type[Model]) -> dict[str, Any]:
+    parameters = inspect.signature(kind).parameters.values()
+    return {p.name: p.default for p in parameters if p.default is not p.empty and p.name not in SUPPLIED_BY_THE_RUN}
+
+
+def build_model(
+    kind: type[Model], settings: Mapping[str, Any], section: str, seeds: tuple[int, ...], market: Market | None
+) -> Model:
+    supplied = dict(zip(SUPPLIED_BY_THE_RUN, (seeds, market, None), strict=True))
+    taken = inspect.signature(kind).parameters
+    return build(kind, settings, section, **{name: value for name, value in supplied.items() if name in taken})
