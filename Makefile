@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup train test test-cluster lint learn bench bench-sweep
+.PHONY: setup train test test-cluster lint learn bench bench-dqn bench-tft bench-memory bench-sweep
 
 setup: .venv/ready
 
@@ -35,15 +35,26 @@ lint: setup
 learn: setup
 	$(BIN)/python -m benchmarks.learn $(ARGS)
 
+bench-memory: setup
+	$(BIN)/python -m benchmarks.memory $(ARGS)
+
 bench-sweep: setup
 	$(BIN)/python -m benchmarks.sweep $(ARGS)
 
 # The peers bring JAX and an older Gymnasium, so they get an environment of their own.
+# neuralforecast goes in without Ray, which it needs only for tuning.
 .venv-bench/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install --quiet --constraint constraints.txt torch
 	.venv-bench/bin/pip install --quiet --editable '.[bench]' $$(command -v nvidia-smi >/dev/null && echo 'jax[cuda13]')
+	.venv-bench/bin/pip install --quiet --no-deps neuralforecast==3.3.0
 	touch $@
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.speed
+
+bench-dqn: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks.dqn $(ARGS)
+
+bench-tft: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks.tft $(or $(ARGS),speed)

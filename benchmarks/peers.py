@@ -1,11 +1,10 @@
-"""Other libraries' PPO on the benchmark workload, each at its best. Prints the warm seconds of an iteration.
+"""Other libraries' agents on the benchmark workloads, each at its best. Prints the warm seconds of an iteration.
 
-python -m benchmarks.peers sb3 cpu|cuda|tuned-cpu | rejax MEMBERS
+python -m benchmarks.peers sb3 cpu|cuda|tuned-cpu | rejax MEMBERS | sb3-dqn cpu|cuda
 
 Their market is cheaper than ours: one batched float32 step, with a flat fee and no episodes.
 """
 
-import json
 import sys
 import time
 import warnings
@@ -27,17 +26,10 @@ def market() -> tuple[np.ndarray, np.ndarray]:
     return features(bars)[:-1], (bars.close[1:] / bars.close[:-1] - 1).astype(np.float32)
 
 
-def stable_baselines(device: str, iterations: int = 3) -> float:
-    import torch
+def batched_market() -> Any:
     from gymnasium import spaces
-    from stable_baselines3 import PPO
     from stable_baselines3.common.vec_env import VecEnv
 
-    from foxhunt_lit.compute.device import choose_device, tune_process
-
-    if device == "tuned-cpu":
-        # The allocator and matrix settings that our own runs make for themselves.
-        tune_process(choose_device(device := "cpu"))
     table, returns = market()
     one_hot = np.eye(len(TARGETS), dtype=np.float32)
 
@@ -61,10 +53,33 @@ def stable_baselines(device: str, iterations: int = 3) -> float:
         close = set_attr = env_method = env_is_wrapped = get_attr
 
     shapes = spaces.Box(-np.inf, np.inf, (table.shape[1] + len(TARGETS),)), spaces.Discrete(len(TARGETS))
+    return Batched(ENVIRONMENTS, *shapes)
+
+
+def stable_baselines_dqn(device: str, updates: int = 500) -> float:
+    """An update alone, with no collecting."""
+    from stable_baselines3 import DQN
+
+    sizes = {"batch_size": BATCH, "buffer_size": 2**18, "policy_kwargs": {"net_arch": [256, 256]}}
+    model = DQN("MlpPolicy", batched_market(), device=device, **sizes).learn(100 * ENVIRONMENTS)
+    began = time.perf_counter()
+    model.train(updates, BATCH)
+    return (time.perf_counter() - began) / updates
+
+
+def stable_baselines(device: str, iterations: int = 3) -> float:
+    import torch
+    from stable_baselines3 import PPO
+
+    from foxhunt_lit.compute.device import choose_device, tune_process
+
+    if device == "tuned-cpu":
+        # The allocator and matrix settings that our own runs make for themselves.
+        tune_process(choose_device(device := "cpu"))
     networks = {"net_arch": list(HIDDEN), "activation_fn": torch.nn.ReLU}
     sizes = {"n_steps": STEPS, "batch_size": BATCH, "n_epochs": PASSES}
     warnings.filterwarnings("ignore", "You are trying to run PPO on the GPU")
-    model = PPO("MlpPolicy", Batched(ENVIRONMENTS, *shapes), policy_kwargs=networks, device=device, **sizes)
+    model = PPO("MlpPolicy", batched_market(), policy_kwargs=networks, device=device, **sizes)
     model.learn(ENVIRONMENTS * STEPS)
     began = time.perf_counter()
     model.learn(iterations * ENVIRONMENTS * STEPS)
@@ -124,4 +139,5 @@ def rejax(members: int) -> float:
 
 if __name__ == "__main__":
     peer, argument = sys.argv[1:]
-    print(json.dumps(stable_baselines(argument) if peer == "sb3" else rejax(int(argument))))
+    timed = {"sb3": stable_baselines, "sb3-dqn": stable_baselines_dqn}
+    print(rejax(int(argument)) if peer == "rejax" else timed[peer](argument))

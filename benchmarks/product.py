@@ -28,7 +28,16 @@ class Outcome:
     """Summed out-of-sample net return, averaged over seeds, as a share of the informed trader's."""
 
 
-def train_on_synthetic(*settings: str) -> Outcome:
+def run_peer(module: str, *arguments: str) -> tuple[float, float]:
+    """The number that a peer's module prints last, and the seconds of its whole process."""
+    began = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-m", f"benchmarks.{module}", *arguments], stdout=subprocess.PIPE, check=True
+    )
+    return float(done.stdout.split()[-1]), time.perf_counter() - began
+
+
+def train(*settings: str) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
         # An empty compiler cache makes every start a cold one.
         cold = {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor", "TRITON_CACHE_DIR": f"{folder}/triton"}
@@ -43,11 +52,11 @@ def train_on_synthetic(*settings: str) -> Outcome:
 
 
 def share_taken(run: Path) -> float | None:
-    """None on a market with no edge."""
+    """None on a market with no planted edge."""
     config = yaml.safe_load((run / "config.yaml").read_text())
-    source = Synthetic(**arguments_of(config["data"]))
-    if source.edge == "none":
+    if config["data"].get("edge", "none") == "none":
         return None
+    source = Synthetic(**arguments_of(config["data"]))
     net = pyarrow.parquet.read_table(run / "ledger.parquet")["net"].to_numpy()
     return float(
         net.sum() / config["seeds"] / informed_return(source, Market(**config["market"]), len(net) // config["seeds"])

@@ -3,24 +3,15 @@
 python -m benchmarks.speed
 """
 
-import subprocess
 import sys
-import time
 
 from benchmarks.peers import ENVIRONMENTS, STEPS
-from benchmarks.product import train_on_synthetic
+from benchmarks.product import run_peer, train
 from foxhunt_lit.compute.device import choose_device
 
 ITERATION = ENVIRONMENTS * STEPS
 # For each number of members, the multiple of Stable-Baselines3's steps a second to reach.
 TARGETS = {"cuda": {1: 20, 64: 400}, "cpu": {8: 2}}
-
-
-def time_peer(*arguments: str) -> tuple[float, float]:
-    """The warm seconds of an iteration, and the seconds of the whole process."""
-    began = time.perf_counter()
-    done = subprocess.run([sys.executable, "-m", "benchmarks.peers", *arguments], stdout=subprocess.PIPE, check=True)
-    return float(done.stdout.split()[-1]), time.perf_counter() - began
 
 
 def line(name: str, members: int, seconds: float, wall: float, rest: str = "") -> None:
@@ -32,16 +23,18 @@ def main() -> int:
     device, passed = choose_device("auto"), True
     print(f"{device.accelerator} ({device.name})")
     print(f"{'':<30}{'members':>8}{'ms/iteration':>14}{'steps/s':>14}{'wall s':>8}")
-    baselines = {where: time_peer("sb3", where) for where in dict.fromkeys(["cpu", "tuned-cpu", device.accelerator])}
+    baselines = {
+        where: run_peer("peers", "sb3", where) for where in dict.fromkeys(["cpu", "tuned-cpu", device.accelerator])
+    }
     for where, times in baselines.items():
         line(f"Stable-Baselines3, {where}", 1, *times)
     baseline = min(seconds for seconds, _ in baselines.values())
 
     shorter = [f"model.steps_per_epoch={2 * ITERATION}"] if device.accelerator == "cpu" else []
     for members, target in TARGETS[device.accelerator].items():
-        rejax, wall = time_peer("rejax", str(members))
+        rejax, wall = run_peer("peers", "rejax", str(members))
         line("rejax", members, rejax, wall)
-        ours = train_on_synthetic("experiment=bench_ppo", f"seeds={members}", *shorter)
+        ours = train("experiment=bench_ppo", f"seeds={members}", *shorter)
         timing = ours.summary["timing"]
         seconds = members * ITERATION / timing["steps_per_second"]
         multiple = members * baseline / seconds

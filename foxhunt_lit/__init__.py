@@ -7,6 +7,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from foxhunt_lit.agents.dqn import DQN
+    from foxhunt_lit.agents.iql import IQL
     from foxhunt_lit.agents.ppo import PPO
     from foxhunt_lit.data.datamodule import WalkForward
     from foxhunt_lit.data.folds import Folds
@@ -29,6 +31,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "DQN",
+    "IQL",
     "KAN",
     "PPO",
     "TFT",
@@ -51,6 +55,8 @@ __all__ = [
 ]
 
 _HOMES = {
+    "DQN": "agents.dqn",
+    "IQL": "agents.iql",
     "PPO": "agents.ppo",
     "CfC": "forecasters.cfc",
     "Diffusion": "forecasters.diffusion",

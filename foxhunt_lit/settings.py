@@ -31,6 +31,7 @@ def _one_at_sign(url: str) -> str:
     return url
 
 
+Flag = Annotated[bool, Field(strict=True)]
 Whole = Annotated[int, Field(strict=True, ge=0)]
 Count = Annotated[int, Field(strict=True, ge=1)]
 Seed = Annotated[Whole, Field(lt=2**31)]
@@ -42,11 +43,12 @@ Fraction = Annotated[Number, Field(ge=0, le=1)]
 Name = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
 Url = Annotated[Name, AfterValidator(_one_at_sign)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(listed)]
+PER_TRIAL = "one value for all trials, or one for each"
 if TYPE_CHECKING:
     PerTrial: TypeAlias = T | Sequence[T]
 else:
     # Checked as a list, since a union would report a bad value once for each of its branches.
-    PerTrial = Annotated[tuple[T, ...], BeforeValidator(listed), Field(min_length=1)]
+    PerTrial = Annotated[tuple[T, ...], BeforeValidator(listed), Field(min_length=1), PER_TRIAL]
 
 
 class Settings(BaseModel):

@@ -30,6 +30,8 @@ from tests.making import (
 NETWORK = {"window": 4, "width": 8, "batch_size": 64, "steps_per_epoch": 256}
 SMALLEST = dict.fromkeys(NETWORKS, NETWORK | {"dropout": 0.1, "evidence": 0.0}) | {
     "ppo": TINY,
+    "iql": TINY,
+    "dqn": TINY | {"replay_size": 512, "update_every": 32},
     "linear": {},
     "ensemble": {"settings": {"cfc": NETWORK, "ppo": TINY}},
 }

@@ -3,26 +3,61 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
+from foxhunt_lit.agents import categorical
 from foxhunt_lit.compute import streams
-from foxhunt_lit.compute.capture import Compile, Phase, capture, choose_path, compiled
+from foxhunt_lit.compute.capture import Compile, Phase, capture, choose_path, compiled, side_by_side
 from foxhunt_lit.compute.optimiser import AdamState, adam_step
 from foxhunt_lit.data.datamodule import Period
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.market.actions import Actions
 from foxhunt_lit.market.costs import Market
 from foxhunt_lit.market.environment import MarketEnvironment
-from foxhunt_lit.market.protocol import Environment, Member
-from foxhunt_lit.settings import listed
-from foxhunt_lit.training.model import Model
+from foxhunt_lit.market.protocol import Environment
+from foxhunt_lit.market.rewards import Reward, Shaped
+from foxhunt_lit.settings import PER_TRIAL, Count, Fraction, NonNegative, Number, PerTrial, Positive, listed
+from foxhunt_lit.training.model import Model, ModelSettings
 from foxhunt_lit.training.readings import Readings
 
 Schedule = Literal["linear", "constant"]
-Score = Literal["total_return", "sharpe"]
+
+
+class AgentSettings(ModelSettings):
+    """docs/agents.md describes each. Those typed PerTrial also take a list, to train one trial for each value."""
+
+    width: Annotated[Count, Field(le=4096)] = 32
+    depth: Annotated[Count, Field(le=16)] = 2
+    steps_per_epoch: Count = 65536
+    environments: Count = 256
+    rollout_steps: Count = 32
+    episode_length: Count = 256
+    batch_size: Annotated[Count, Field(ge=2)] = 512
+    lr: PerTrial[Positive] = 0.002
+    lr_schedule: Schedule = "linear"
+    gamma: PerTrial[Fraction] = 0.95
+    weight_decay: PerTrial[NonNegative] = 0.3
+    sparsity: PerTrial[NonNegative] = 0.2
+    max_grad_norm: PerTrial[Positive] = 0.5
+    reward: Reward = "net"
+    reward_penalty: PerTrial[NonNegative] = 0.1
+    reward_memory: PerTrial[Annotated[Number, Field(ge=2)]] = 100.0
+    reward_scale: PerTrial[Positive] = 1.0
+    best_by: Literal["total_return", "sharpe"] = "total_return"
+    compile: Compile = "auto"
+    environment: Callable[..., Any] | None = None
+    """Makes a world other than the market, from the members and the device."""
+
+    def require_to_divide_a_rollout(self, name: str) -> None:
+        if (steps := self.environments * self.rollout_steps) % getattr(self, name):
+            raise InputError(
+                f"model.{name}={getattr(self, name)} does not divide a rollout of {steps} steps.\n"
+                "Change it, model.environments or model.rollout_steps."
+            )
 
 
 class Agent(Model):
@@ -32,9 +67,13 @@ class Agent(Model):
     in place and never waits for the host. Every buffer has a leading member axis.
     """
 
+    settings: AgentSettings
     default_seeds = 3
     memory_advice = "Lower seeds, folds.count, model.environments, model.rollout_steps or model.width."
+    overlaps: ClassVar[bool] = False
+    """Whether `collect` and `learn` share nothing that either changes, and so may run at once."""
 
+    environment: Environment
     weights: torch.nn.Parameter
     momentum: Tensor
     variance: Tensor
@@ -43,37 +82,23 @@ class Agent(Model):
     iteration: Tensor
     best_weights: Tensor
     best_score: Tensor
-    steps_per_iteration: int
-    updates_per_iteration: int
 
-    def __init__(
-        self,
-        *,
-        numbers: Mapping[str, float | Sequence[float]],
-        steps_per_epoch: int,
-        actions: Actions,
-        episode_length: int,
-        best_by: Score,
-        compile: Compile,
-        seeds: Sequence[int],
-        market: Market | None,
-        environment: Callable[[Sequence[Member], torch.device], Environment] | None,
-    ) -> None:
-        """Each of `numbers` has one value for all trials, or one for each."""
-        super().__init__(seeds)
-        self._numbers = {name: listed(values) for name, values in numbers.items()}
-        self.trials = max(map(len, self._numbers.values()))
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        settings, fields = self.settings, self._settings_class.model_fields
+        self._numbers = {name: listed(getattr(settings, name)) for name in fields if PER_TRIAL in fields[name].metadata}
+        self.trials, self.per_trial = max(map(len, self._numbers.values())), frozenset(self._numbers)
         if any(len(values) not in (1, self.trials) for values in self._numbers.values()):
             raise InputError("settings given as lists have one value for each trial, so their lengths must agree.")
-        self.steps_per_epoch, self.per_trial = steps_per_epoch, frozenset(numbers)
-        self._compile, self._custom_environment = compile, environment
-        self._market_environment = partial(
-            MarketEnvironment,
-            market=market or Market(),
-            actions=actions,
-            episode_length=episode_length,
-            objective=best_by,
-        )
+        self.steps_per_iteration = settings.environments * settings.rollout_steps
+
+    @property
+    @abstractmethod
+    def actions(self) -> Actions: ...
+
+    @property
+    @abstractmethod
+    def updates_per_iteration(self) -> int: ...
 
     @abstractmethod
     def build(self) -> Tensor:
@@ -91,6 +116,24 @@ class Agent(Model):
     def act(self, weights: Tensor, observation: Tensor) -> Tensor:
         """The action taken outside training: [member, sample, feature] -> [member, sample, part]."""
 
+    def keep(self) -> None:
+        """Ends an iteration, once `collect` and `learn` are both done."""
+
+    @property
+    def judged_weights(self) -> Tensor:
+        """The weights that are validated, and kept if they are the best."""
+        return self.weights.detach()
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """How many choices each part of an action has."""
+        return tuple(len(names) for names in self.environment.choices.values())
+
+    @property
+    def ahead(self) -> Tensor:
+        """The share of training that is still to come: [member, 1]."""
+        return 1 - self.iteration[:, None] / (self.epochs * self.steps_in_epoch)
+
     def fuse(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """The function compiled, if this fit compiles, and otherwise as it is."""
         return compiled(function) if self.path == "compiled graphs" else function
@@ -106,24 +149,61 @@ class Agent(Model):
         self._sums[name][0] += total
         self._sums[name][1] += count
 
-    def descend(self, gradient: Tensor, rate: Tensor, decay: Tensor, max_norm: Tensor) -> Tensor:
-        state = AdamState(self.weights.detach(), self.momentum, self.variance, self.updates, self.healthy)
-        return self._adam_step(state, gradient, rate, decay, max_norm)
+    def starts(self, purpose: int, steps: int) -> Tensor:
+        """A fresh state for each environment at each of `steps`: [time, member, env, field]."""
+        noise = streams.uniform(
+            self.random_key(purpose), steps * self.settings.environments, self.environment.noise_size
+        )
+        return self.environment.reset(noise).unflatten(1, (steps, -1)).transpose(0, 1).contiguous()
 
-    def scheduled(self, schedules: Mapping[str, Schedule]) -> dict[str, Tensor]:
-        """`numbers` for this iteration. Those on a linear schedule fall to zero by the end of training."""
-        ahead = 1 - self.iteration[:, None] / (self.epochs * self.steps_in_epoch)
-        return self.numbers | {name: self.numbers[name] * ahead for name in schedules if schedules[name] == "linear"}
+    def scaled(self, reward: Tensor) -> Tensor:
+        """[member, sample], at about unit size."""
+        return (reward * self.environment.reward_scale * self.numbers["reward_scale"]).float()
+
+    def count_actions(self, action: Tensor, mattered: Tensor) -> Tensor:
+        """Records each choice's share of the steps on which its part mattered. Returns the counts, [member, choice]."""
+        counts = categorical.counts(action, self.sizes, mattered)
+        for (part, names), count in zip(self.environment.choices.items(), counts, strict=True):
+            for name, times in zip(names, count.T, strict=True):
+                self.record(f"actions/{part}/{name}", times, count.sum(1))
+        return torch.cat(counts, 1)
+
+    def minibatches(self, key: Tensor) -> Tensor:
+        """One pass over a rollout whose members lie end to end: [update, member, sample]."""
+        first_row = self.steps_per_iteration * torch.arange(len(key), device=key.device)[:, None]
+        order = first_row + streams.permutation(key, self.steps_per_iteration)
+        return order.unflatten(1, (-1, self.settings.batch_size)).transpose(0, 1).contiguous()
+
+    def scheduled(self, **schedules: Schedule) -> dict[str, Tensor]:
+        """`numbers` for this iteration, with the `pull` of sparsity. Those on a linear schedule fall to zero."""
+        falling = [name for name, kind in {"lr": self.settings.lr_schedule, **schedules}.items() if kind == "linear"]
+        numbers = self.numbers | {name: self.numbers[name] * self.ahead for name in falling}
+        return numbers | {"pull": numbers["lr"] * numbers["sparsity"]}
+
+    def descend(self, loss: Tensor, weights: Tensor, numbers: Mapping[str, Tensor]) -> Tensor:
+        """One step down the loss, which is a sum over members. Returns each one's gradient norm."""
+        (gradient,) = torch.autograd.grad(loss, weights)
+        state = AdamState(self.weights.detach(), self.momentum, self.variance, self.updates, self.healthy)
+        return self._adam_step(state, gradient, numbers["lr"], numbers["weight_decay"], numbers["max_grad_norm"])
+
+    def record_updates(
+        self, names: Sequence[str], figures: list[Tensor], norms: list[Tensor], numbers: Mapping[str, Tensor]
+    ) -> None:
+        """Records the means over an iteration's updates, of `figures`, each [name, member], and of the norms."""
+        for name, mean in zip(names, torch.stack(figures).mean(0), strict=True):
+            self.record(name, mean)
+        self.record("train/gradient_norm", torch.stack(norms).mean(0))
+        self.record("train/lr", numbers["lr"][:, 0])
 
     @property
     def steps_in_epoch(self) -> int:
-        return -(-self.steps_per_epoch // self.steps_per_iteration)
+        return -(-self.settings.steps_per_epoch // self.steps_per_iteration)
 
     def samples(self, epoch: Readings) -> Tensor:
         return torch.full((len(self.members),), self.steps_in_epoch * self.steps_per_iteration)
 
     def choose_path(self, device: torch.device, epochs: int, folds: int) -> str:
-        return choose_path(device, self._compile, epochs * self.steps_in_epoch * self.updates_per_iteration)
+        return choose_path(device, self.settings.compile, epochs * self.steps_in_epoch * self.updates_per_iteration)
 
     def plan(self, period: Period) -> Tensor:
         rows, _ = self.market.stretches[period].rows()
@@ -132,11 +212,7 @@ class Agent(Model):
         return self.market.flat_where(self.best_epoch.to(self.home) < 0, plan)
 
     def allocate(self) -> None:
-        device = self.home
-        if self._custom_environment:
-            self.environment = self._custom_environment(self.members, device)
-        else:
-            self.environment = self.market = self._market_environment(self.data, members=self.members)
+        settings, device = self.settings, self.home
         trial, fold, seed = torch.tensor(self.members, device=device).T
         self._key = streams.derive(seed, fold)
         self.numbers = {
@@ -144,6 +220,21 @@ class Agent(Model):
             for name, values in self._numbers.items()
         }
         """Each numeric setting by member: [member, 1]."""
+        if settings.environment:
+            self.environment = settings.environment(self.members, device)
+        else:
+            self.environment = self.market = MarketEnvironment(
+                self.data,
+                settings.market or Market(),
+                self.members,
+                self.actions,
+                settings.episode_length,
+                objective=settings.best_by,
+            )
+        if settings.reward != "net":
+            shape = (self.numbers["reward_penalty"], self.numbers["reward_memory"])
+            self.environment = Shaped(self.environment, settings.reward, *shape)
+        self._sums: dict[str, Tensor] = {}
         self.register_buffer("iteration", torch.zeros_like(seed))
         self.weights = torch.nn.Parameter(weights := self.build())
         buffers = {
@@ -158,31 +249,27 @@ class Agent(Model):
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer)
         self._adam_step = self.fuse(adam_step)
-        self._sums: dict[str, Tensor] = {}
+        self._sums.clear()
         self._epoch = torch.zeros((), dtype=torch.long, device=device)
 
     def warm_up(self) -> None:
-        names = ("experience", "training", "validation")
-        phases = [self._cast(self.collect, True), self._cast(self._learn, True), self._cast(self._validate, False)]
+        steps = (self.collect, self.learn, self._keep)
+        phases = [*(self._cast(step, training=True) for step in steps), self._cast(self._validate, training=False)]
         if self.path != "eager":
             phases = capture(phases, [self.weights.detach(), *self.buffers()])
             self.take_means()
-        self._phases = dict(zip(names, phases, strict=True))
+        self._phases = phases
+        self._beside = torch.cuda.Stream(self.home) if self.overlaps and self.path != "eager" else None
 
     def _cast(self, phase: Phase, training: bool) -> Phase:
         return torch.no_grad()(self.autocast(training)(phase))
 
-    def _run(self, *phases: str) -> None:
-        for phase in phases:
-            with self.clock.timing(phase):
-                self._phases[phase]()
-
-    def _learn(self) -> None:
-        self.learn()
+    def _keep(self) -> None:
+        self.keep()
         self.iteration += 1
 
     def _validate(self) -> None:
-        weights = self.weights.detach()
+        weights = self.judged_weights
         self.healthy &= weights.isfinite().all(1, keepdim=True)
         scores = self.environment.validate(partial(self.act, weights))
         better = (scores[self.environment.objective] > self.best_score) & self.healthy[:, 0]
@@ -197,10 +284,17 @@ class Agent(Model):
         self._epoch.fill_(epoch)
 
     def advance(self, step: int) -> None:
-        self._run("experience", "training")
+        collect, learn, keep, _ = self._phases
+        with side_by_side(self._beside) as aside:
+            with aside, self.clock.timing("experience"):
+                collect()
+            with self.clock.timing("training"):
+                learn()
+        keep()
 
     def validate(self) -> None:
-        self._run("validation")
+        with self.clock.timing("validation"):
+            self._phases[-1]()
 
     def take_means(self) -> tuple[dict[str, Tensor], Tensor]:
         """The one point in an epoch at which the host waits for the device."""
@@ -211,4 +305,4 @@ class Agent(Model):
         return means, self.healthy[:, 0].cpu().clone()
 
     def release(self) -> None:
-        self._phases = {}
+        self._phases = []

@@ -1,26 +1,23 @@
 """Proximal policy optimisation (Schulman et al. 2017), with generalised advantage estimation (2016)."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+from typing import NamedTuple, Self
 
 import torch
-from pydantic import Field, validate_call
+from pydantic import model_validator
 from torch import Tensor
 
 from foxhunt_lit.agents import categorical
-from foxhunt_lit.agents.agent import Agent, Schedule, Score
+from foxhunt_lit.agents.agent import Agent, AgentSettings, Schedule
 from foxhunt_lit.compute import streams
-from foxhunt_lit.compute.capture import Compile
 from foxhunt_lit.compute.network import MLP, Activation
-from foxhunt_lit.errors import InputError
 from foxhunt_lit.market.actions import Actions
-from foxhunt_lit.market.costs import Market
 from foxhunt_lit.market.protocol import Environment, Step
-from foxhunt_lit.settings import Count, Fraction, NonNegative, PerTrial, Positive, Seeds
+from foxhunt_lit.settings import Count, Fraction, NonNegative, PerTrial, Positive
 
 ACTOR, CRITIC, FIRST_STARTS, STARTS, CHOICES, SHUFFLES = range(6)
-MONITORED = ("loss", "policy_loss", "value_loss", "entropy", "kl", "clip_fraction", "gradient_norm")
+MONITORED = [f"train/{name}" for name in ("loss", "policy_loss", "value_loss", "entropy", "kl", "clip_fraction")]
 
 
 class Experience(NamedTuple):
@@ -105,85 +102,45 @@ def explained_variance(value: Tensor, target: Tensor) -> Tensor:
     return torch.where(variance > 0, 1 - (target - value).var(1) / variance, torch.nan)
 
 
+class PPOSettings(AgentSettings):
+    """docs/models/ppo.md describes each."""
+
+    actions: Actions = "target"
+    activation: Activation = "relu"
+    passes: Count = 1
+    gae_lambda: PerTrial[Fraction] = 0.3
+    clip: PerTrial[Positive] = 0.2
+    entropy_bonus: PerTrial[NonNegative] = 0.3
+    entropy_schedule: Schedule = "linear"
+    value_weight: PerTrial[NonNegative] = 0.5
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self.require_to_divide_a_rollout("batch_size")
+        return self
+
+
 class PPO(Agent):
-    """docs/ppo.md describes each argument. Those typed PerTrial also take a list, to train one trial for each."""
+    settings: PPOSettings
 
     state: Tensor
 
-    @validate_call
-    def __init__(
-        self,
-        *,
-        actions: Actions = "target",
-        width: Annotated[Count, Field(le=4096)] = 32,
-        depth: Annotated[Count, Field(le=16)] = 2,
-        activation: Activation = "relu",
-        steps_per_epoch: Count = 65536,
-        environments: Count = 256,
-        rollout_steps: Count = 32,
-        episode_length: Count = 256,
-        batch_size: Annotated[Count, Field(ge=2)] = 512,
-        passes: Count = 1,
-        lr: PerTrial[Positive] = 0.002,
-        lr_schedule: Schedule = "linear",
-        gamma: PerTrial[Fraction] = 0.95,
-        gae_lambda: PerTrial[Fraction] = 0.3,
-        clip: PerTrial[Positive] = 0.2,
-        entropy_bonus: PerTrial[NonNegative] = 0.3,
-        entropy_schedule: Schedule = "linear",
-        value_weight: PerTrial[NonNegative] = 0.5,
-        weight_decay: PerTrial[NonNegative] = 0.3,
-        sparsity: PerTrial[NonNegative] = 0.2,
-        max_grad_norm: PerTrial[Positive] = 0.5,
-        reward_scale: PerTrial[Positive] = 1.0,
-        best_by: Score = "total_return",
-        compile: Compile = "auto",
-        seeds: Seeds = (0,),
-        market: Market | None = None,
-        environment: Callable[..., Any] | None = None,
-    ) -> None:
-        super().__init__(
-            numbers={
-                "lr": lr,
-                "gamma": gamma,
-                "gae_lambda": gae_lambda,
-                "clip": clip,
-                "entropy_bonus": entropy_bonus,
-                "value_weight": value_weight,
-                "weight_decay": weight_decay,
-                "sparsity": sparsity,
-                "max_grad_norm": max_grad_norm,
-                "reward_scale": reward_scale,
-            },
-            steps_per_epoch=steps_per_epoch,
-            actions=actions,
-            episode_length=episode_length,
-            best_by=best_by,
-            compile=compile,
-            seeds=seeds,
-            market=market,
-            environment=environment,
-        )
-        self.steps_per_iteration = environments * rollout_steps
-        if self.steps_per_iteration % batch_size:
-            raise InputError(
-                f"model.batch_size={batch_size} does not divide a rollout of {self.steps_per_iteration} steps.\n"
-                "Change it, model.environments or model.rollout_steps."
-            )
-        self.updates_per_iteration = passes * self.steps_per_iteration // batch_size
-        self.hidden, self.activation = (width,) * depth, activation
-        self.schedules = {"lr": lr_schedule, "entropy_bonus": entropy_schedule}
-        self.environments, self.rollout_steps = environments, rollout_steps
-        self.batch_size, self.passes = batch_size, passes
+    @property
+    def actions(self) -> Actions:
+        return self.settings.actions
+
+    @property
+    def updates_per_iteration(self) -> int:
+        return self.settings.passes * self.steps_per_iteration // self.settings.batch_size
 
     def build(self) -> Tensor:
-        sizes = tuple(len(names) for names in self.environment.choices.values())
-        body = (self.environment.observation_size, *self.hidden)
-        actor, critic = MLP((*body, sum(sizes)), self.activation), MLP((*body, 1), self.activation)
+        settings, sizes = self.settings, self.sizes
+        body = (self.environment.observation_size, *[settings.width] * settings.depth)
+        actor, critic = MLP((*body, sum(sizes)), settings.activation), MLP((*body, 1), settings.activation)
         self.networks = ActorCritic(actor, critic, sizes)
         self._explore, self._loss = self.fuse(explore), self.fuse(clipped_loss)
         self._shrink = self.fuse(ActorCritic.shrink_inputs)
-        self.register_buffer("state", self._starts(FIRST_STARTS, 1)[0])
+        self.register_buffer("state", self.starts(FIRST_STARTS, 1)[0])
         return torch.cat([actor.initial(self.random_key(ACTOR), 0.01), critic.initial(self.random_key(CRITIC), 0.1)], 1)
 
     def act(self, weights: Tensor, observation: Tensor) -> Tensor:
@@ -191,10 +148,11 @@ class PPO(Agent):
 
     def collect(self) -> None:
         environment, networks, weights, numbers = self.environment, self.networks, self.weights.detach(), self.numbers
-        noise = streams.uniform(self.random_key(CHOICES), self.rollout_steps, sum(networks.sizes), self.environments)
+        length = self.settings.rollout_steps
+        noise = streams.uniform(self.random_key(CHOICES), length, sum(networks.sizes), self.settings.environments)
         gumbels = noise.log().neg().float().log().neg().transpose(0, 1).contiguous()
         state, taken = self.state, []
-        for gumbel, start in zip(gumbels, self._starts(STARTS, self.rollout_steps), strict=True):
+        for gumbel, start in zip(gumbels, self.starts(STARTS, length), strict=True):
             state, record = self._explore(environment, networks, weights, state, gumbel, start)
             taken.append(record)
         self.state.copy_(state)
@@ -204,9 +162,9 @@ class PPO(Agent):
         step = Step(*(torch.cat(parts, 1) for parts in zip(*steps, strict=True)))
         log_prob, _ = categorical.log_prob_and_entropy(torch.cat(logits, 2), networks.sizes, action, step.mattered)
         value, next_value = self._values(observation), self._values(environment.observe(step.state))
-        reward = (step.reward * environment.reward_scale * numbers["reward_scale"]).float()
+        reward = self.scaled(step.reward)
         series = (reward, value, next_value, step.terminated, step.truncated)
-        by_time = [part.unflatten(1, (self.rollout_steps, -1)) for part in series]
+        by_time = [part.unflatten(1, (length, -1)) for part in series]
         discounts = [numbers[name][..., None] for name in ("gamma", "gae_lambda")]
         advantage = advantages(*by_time, *discounts).flatten(1)
         standardised = (advantage - advantage.mean(1, keepdim=True)) / (advantage.std(1, keepdim=True) + 1e-8)
@@ -215,33 +173,19 @@ class PPO(Agent):
 
         self.record("train/reward", reward.mean(1))
         self.record("train/explained_variance", explained_variance(value, value + advantage))
-        counts = categorical.counts(action, networks.sizes, step.mattered)
-        for (part, names), count in zip(environment.choices.items(), counts, strict=True):
-            for name, times in zip(names, count.T, strict=True):
-                self.record(f"actions/{part}/{name}", times, count.sum(1))
+        self.count_actions(action, step.mattered)
 
     def learn(self) -> None:
-        numbers, weights = self.scheduled(self.schedules), self.weights.detach().requires_grad_()
-        rate, pull = numbers["lr"], numbers["lr"] * numbers["sparsity"]
-        first_row = self.steps_per_iteration * torch.arange(len(weights), device=weights.device)[:, None]
-        figures, norms = [], []
-        for number in range(self.passes):
-            order = first_row + streams.permutation(self.random_key(SHUFFLES, number), self.steps_per_iteration)
-            for rows in order.unflatten(1, (-1, self.batch_size)).transpose(0, 1).contiguous():
+        numbers = self.scheduled(entropy_bonus=self.settings.entropy_schedule)
+        weights, figures, norms = self.weights.detach().requires_grad_(), [], []
+        for number in range(self.settings.passes):
+            for rows in self.minibatches(self.random_key(SHUFFLES, number)):
                 with torch.enable_grad():
                     loss, monitored = self._loss(self.networks, weights, self._experience, rows, numbers)
-                (gradient,) = torch.autograd.grad(loss, weights)
-                norms.append(self.descend(gradient, rate, numbers["weight_decay"], numbers["max_grad_norm"]))
-                self._shrink(self.networks, weights.detach(), pull)
+                norms.append(self.descend(loss, weights, numbers))
+                self._shrink(self.networks, weights.detach(), numbers["pull"])
                 figures.append(monitored)
-        for name, mean in zip(MONITORED, [*torch.stack(figures).mean(0), torch.stack(norms).mean(0)], strict=True):
-            self.record(f"train/{name}", mean)
-        self.record("train/lr", rate[:, 0])
-
-    def _starts(self, purpose: int, steps: int) -> Tensor:
-        """A fresh state for each environment at each of `steps`: [time, member, env, field]."""
-        noise = streams.uniform(self.random_key(purpose), steps * self.environments, self.environment.noise_size)
-        return self.environment.reset(noise).unflatten(1, (steps, -1)).transpose(0, 1).contiguous()
+        self.record_updates(MONITORED, figures, norms, numbers)
 
     def _values(self, observation: Tensor) -> Tensor:
         weights = self.weights.detach()

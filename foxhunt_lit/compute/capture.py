@@ -1,7 +1,8 @@
 """Making plain tensor functions fast on CUDA, from outside."""
 
 import importlib.util
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Literal
 
 import torch
@@ -49,16 +50,29 @@ def capture(phases: Sequence[Phase], state: Sequence[Tensor]) -> list[Phase]:
     """
     saved = [tensor.clone() for tensor in state]
     with torch.cuda.device(state[0].device):
-        stream = torch.cuda.Stream()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            for phase in phases:
+        # Matrix products keep a workspace for each stream, so graphs can run at once only if theirs differ.
+        streams = [torch.cuda.Stream() for _ in phases]
+        for stream, phase in zip(streams, phases, strict=True):
+            stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(stream):
                 phase()
-        torch.cuda.current_stream().wait_stream(stream)
+            torch.cuda.current_stream().wait_stream(stream)
         graphs = [torch.cuda.CUDAGraph() for _ in phases]
-        for graph, phase in zip(graphs, phases, strict=True):
+        for graph, stream, phase in zip(graphs, streams, phases, strict=True):
             with torch.cuda.graph(graph, stream=stream):
                 phase()
     for tensor, before in zip(state, saved, strict=True):
         tensor.copy_(before)
     return [graph.replay for graph in graphs]
+
+
+@contextmanager
+def side_by_side(stream: torch.cuda.Stream | None) -> Iterator[AbstractContextManager[Any]]:
+    """Gives a context in which work goes to `stream`, if there is one. The two streams meet again at the end."""
+    if stream is None:
+        yield nullcontext()
+        return
+    main = torch.cuda.current_stream(stream.device)
+    stream.wait_stream(main)
+    yield torch.cuda.stream(stream)
+    main.wait_stream(stream)

@@ -39,6 +39,21 @@ class MLP:
         """A row with one value throughout each of `pieces`."""
         return torch.tensor(values).repeat_interleave(torch.tensor(self.pieces))
 
+    def by_layer(self, values: list[float]) -> Tensor:
+        """A row with one value throughout each layer."""
+        return self.spread([*(value for value in values for _ in range(2)), 0.0])
+
+    @property
+    def noise_size(self) -> int:
+        return sum(self.widths[:-1]) + sum(self.widths[1:])
+
+    def factorised(self, noise: Tensor) -> Tensor:
+        """Noise for every weight, from one number for each input and output of each layer: [member, size]."""
+        parts, pieces = noise.split([width for pair in pairwise(self.widths) for width in pair], 1), []
+        for inputs, outputs in zip(parts[::2], parts[1::2], strict=True):
+            pieces += [(outputs[:, :, None] * inputs[:, None]).flatten(1), outputs]
+        return torch.cat([*pieces, noise.new_zeros(len(noise), self.pieces[-1])], 1)
+
     def shrink_inputs(self, weights: Tensor, pull: Tensor) -> None:
         """A group-lasso step, in place: the root mean square of each input's weights falls by `pull`, [member, 1].
 

@@ -61,6 +61,8 @@ class History:
     warnings: tuple[str, ...] = ()
     readings: tuple[str, ...] = ()
     """How the files were understood."""
+    timezone: str = "UTC"
+    """Of times that carry none, in the bars' files and in others that refer to them."""
 
     @cached_property
     def timeline(self) -> Ints:

@@ -12,6 +12,7 @@ from torch import Tensor
 from foxhunt_lit.data.bars import FIELDS, History, Ints, iso
 from foxhunt_lit.data.features import feature_names, features
 from foxhunt_lit.data.folds import Fold, Folds
+from foxhunt_lit.data.regimes import regime_features
 from foxhunt_lit.errors import InputError
 
 Period = Literal["train", "validation", "test"]
@@ -32,6 +33,17 @@ class Scaler:
         return Scaler(self.mean[folds], self.gain[folds])
 
 
+def pick_within(through: Tensor, stop: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """From uniform numbers, [..., n], to indices spread evenly over some ranges, and the end of each one's range.
+
+    `stop` is where each range ends, and `through` is the running total of their lengths: [..., range].
+    """
+    nth = (noise * through[..., -1:]).long()
+    which = torch.searchsorted(through, nth, right=True)
+    end = stop.gather(-1, which)
+    return end - (through.gather(-1, which) - nth), end
+
+
 class WalkForward(lightning.LightningDataModule):
     """Holds the data on the training device. Folds, episodes and windows are row indices into it.
 
@@ -49,6 +61,7 @@ class WalkForward(lightning.LightningDataModule):
         self.features = torch.from_numpy(np.concatenate([features(bars) for bars in history.symbols]))
         self.prices = torch.from_numpy(np.stack([history.column(name) for name in FIELDS], axis=-1))
         self.scaler = _fit_scaler(self.features, self.rows["train"])
+        self._regimes: dict[str, np.ndarray] = {}
 
     def looking_ahead(self, horizon: int) -> "WalkForward":
         """The same tensors, with the periods also kept apart for labels of `horizon` bars."""
@@ -63,6 +76,16 @@ class WalkForward(lightning.LightningDataModule):
         data = copy.copy(self)
         data.feature_names, data.features, data.scaler = names, table, _fit_scaler(table, self.rows["train"])
         return data
+
+    def with_regimes(self) -> "WalkForward":
+        """With the regime features added. They are worked out once, however many models ask."""
+        if not self._regimes:
+            by_symbol = [regime_features(bars) for bars in self.history.symbols]
+            self._regimes |= {
+                name: np.concatenate([own[name] for own in by_symbol], dtype=np.float32) for name in by_symbol[0]
+            }
+        columns = [self.features.new_tensor(values) for values in self._regimes.values()]
+        return self.with_features([*self.feature_names, *self._regimes], torch.column_stack([self.features, *columns]))
 
     def setup(self, stage: str) -> None:
         if self.trainer is not None:

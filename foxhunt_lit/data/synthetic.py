@@ -14,7 +14,9 @@ START = int(np.datetime64("2020-01-06", "ns").astype(np.int64))
 MOST_ROWS = 20_000_000
 # GARCH(1, 1) weights: a shock to volatility halves in about 35 bars.
 REACTION, PERSISTENCE = 0.05, 0.93
-COLUMNS = {"column": ("signal",), "nonlinear": ("signal",), "interaction": ("signal", "context")}
+COLUMNS = {"column": ("signal",), "nonlinear": ("signal",), "interaction": ("signal", "context"), "regime": ("signal",)}
+# How long a calm or a wild spell lasts on average, and how much wilder the wild ones are.
+SPELL_BARS, WILDER = 500, 2.5
 
 
 class Synthetic(Settings):
@@ -27,10 +29,11 @@ class Synthetic(Settings):
     - `time_of_day`: a daily wave;
     - `nonlinear`: high where `signal` is far from zero, low where it is near;
     - `interaction`: `signal`, with the sign of the extra column `context`;
+    - `regime`: `signal` in calm spells, and its opposite in wild ones, which only the prices show;
     - `none`: zero, which leaves a martingale.
     """
 
-    edge: Literal["none", "column", "returns", "time_of_day", "nonlinear", "interaction"] = "column"
+    edge: Literal["none", "column", "returns", "time_of_day", "nonlinear", "interaction", "regime"] = "column"
     strength: Annotated[Number, Field(ge=-1, le=1)] = 0.15
     memory: Count = 5
     volatility_bps: Annotated[Positive, Field(le=500)] = 20.0
@@ -56,6 +59,10 @@ class Synthetic(Settings):
         time = START + nanoseconds(self.bar_size) * np.arange(self.bars)
         extra = {name: self._wander(random) for name in ("signal", "context")}
         returns, volatility, drift = self._returns(self._signal(time, extra, random), random)
+        if self.edge == "regime":
+            wild = np.cumsum(random.random(self.bars + 1) < 1 / SPELL_BARS) % 2
+            factor = np.where(wild, -(WILDER**0.5), WILDER**-0.5)
+            returns, volatility, drift = returns * factor[:-1], volatility * np.abs(factor[:-1]), drift * factor[1:]
         close = 100 * np.cumprod(1 + returns)
         open_ = np.r_[100.0, close[:-1]]
         # The extremes of a Brownian bridge from the open to the close.
@@ -76,7 +83,7 @@ class Synthetic(Settings):
     def _signal(self, time: Ints, extra: dict[str, Floats], random: np.random.Generator) -> Floats:
         phase = random.random()
         match self.edge:
-            case "column":
+            case "column" | "regime":
                 return extra["signal"]
             case "time_of_day":
                 return math.sqrt(2) * np.sin(2 * np.pi * (time % DAY / DAY + phase))

@@ -1,10 +1,11 @@
 """Several models trained side by side, whose targets are averaged with weights from validation."""
 
+import copy
 from collections.abc import Mapping
 from typing import Annotated, Any
 
 import torch
-from pydantic import Field, validate_call
+from pydantic import Field
 from torch import Tensor
 
 from foxhunt_lit.data.datamodule import Period, WalkForward
@@ -12,34 +13,36 @@ from foxhunt_lit.ensemble.votes import disagreement
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.market.costs import Market
 from foxhunt_lit.market.environment import MarketEnvironment
-from foxhunt_lit.settings import Count, Name, Names, NonNegative, Seeds, suggest
-from foxhunt_lit.training.model import Findings, Model
+from foxhunt_lit.settings import Count, Name, Names, NonNegative, suggest
+from foxhunt_lit.training.model import Findings, Model, ModelSettings
 from foxhunt_lit.training.readings import Readings
 from foxhunt_lit.training.recipes import build_model, defaults_of, model_called
 
+SHARED = ("steps_per_epoch", "regimes")
+
+
+class EnsembleSettings(ModelSettings):
+    """docs/models/ensemble.md describes each."""
+
+    models: Annotated[Names, Field(min_length=2, max_length=32)] = ("linear", "cfc", "ppo")
+    settings: dict[Name, dict[str, Any]] = {}
+    steps_per_epoch: Count | None = None
+    power: Annotated[NonNegative, Field(le=16)] = 2.0
+    evidence: NonNegative = 1.0
+
 
 class Ensemble(Model):
-    """Every model is asked what it would do from the ensemble's own holding. docs/models/ensemble.md has the rest."""
+    """Every model is asked what it would do from the ensemble's own holding."""
 
+    settings: EnsembleSettings
     memory_advice = "Lower seeds or folds.count, or list fewer or smaller models."
 
     weights: Tensor
     """[member, model]; all zero where no model paid."""
 
-    @validate_call
-    def __init__(
-        self,
-        *,
-        models: Annotated[Names, Field(min_length=2, max_length=32)] = ("linear", "cfc", "ppo"),
-        settings: dict[Name, dict[str, Any]] = {},  # noqa: B006 (never changed)
-        steps_per_epoch: Count | None = None,
-        power: Annotated[NonNegative, Field(le=16)] = 2.0,
-        evidence: NonNegative = 1.0,
-        seeds: Seeds = (0,),
-        market: Market | None = None,
-    ) -> None:
-        super().__init__(seeds)
-        self._power, self._evidence, self._costs = power, evidence, market or Market()
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        models, settings = self.settings.models, self.settings.settings
         labels = [name.rpartition(".")[2].lower() for name in models]
         if len(set(labels)) < len(labels):
             raise InputError("model.models names a model twice.\nFor several copies of one model, raise seeds.")
@@ -48,17 +51,17 @@ class Ensemble(Model):
                 f"model.settings.{label} is for none of model.models.\n{suggest(label, labels, 'model.settings.')}"
             )
 
-        shared = {} if steps_per_epoch is None else {"steps_per_epoch": steps_per_epoch}
+        shared = {key: value for key in SHARED if (value := getattr(self.settings, key))}
         self._models, self._recipes = torch.nn.ModuleDict(), {}
         for label, name in zip(labels, models, strict=True):
             kind, own = model_called(name, "model.models"), shared | settings.get(label, {})
-            model = build_model(kind, own, f"model.settings.{label}", seeds, market)
+            model = build_model(kind, own, f"model.settings.{label}", self.seeds, self.settings.market)
             if model.parts or model.trials > 1 or not model.trades:
                 raise InputError(f"{label} cannot join an ensemble.\nEach model must be a single one that trades.")
             self._models[label] = model
-            # A model's own epoch would override the shared one, so its default is not filled in.
-            self._recipes[label] = {key: value for key, value in defaults_of(kind).items() if key != "steps_per_epoch"}
-            self._recipes[label] |= settings.get(label, {})
+            # A model's own value would override a shared one, so those defaults are not filled in.
+            self._recipes[label] = {key: value for key, value in defaults_of(kind).items() if key not in SHARED}
+            self._recipes[label] |= settings.get(label, {}) | model.implied_settings
 
     @property
     def parts(self) -> Mapping[str, Model]:
@@ -68,20 +71,22 @@ class Ensemble(Model):
     def implied_settings(self) -> dict[str, Any]:
         return {"settings": self._recipes}
 
-    def check(self, data: WalkForward) -> None:
-        for model in self.parts.values():
-            model.check(data)
+    def features(self, data: WalkForward) -> WalkForward:
+        """Each model adds features of its own. Weights are judged on the bars that all of them validate on."""
+        self._given, fewest = data, copy.copy(data)
+        fewest.rows = min(
+            (model.features(data).rows for model in self.parts.values()), key=lambda rows: rows["validation"].sum()
+        )
+        return fewest
 
     def choose_path(self, device: torch.device, epochs: int, folds: int) -> str:
         return ", ".join(dict.fromkeys(model.choose_path(device, epochs, folds) for model in self.parts.values()))
 
     def allocate(self) -> None:
         for model in self.parts.values():
-            model.prepare(self.data, self.home, self.epochs, "bf16-mixed" if self.bf16 else "32-true")
+            model.prepare(self._given, self.home, self.epochs, "bf16-mixed" if self.bf16 else "32-true")
         self._steps = [(model, step) for model in self.parts.values() for step in range(model.steps_in_epoch)]
-        # Weights are judged on the bars that every model validates on.
-        self.data = min((model.data for model in self.parts.values()), key=lambda data: data.rows["validation"].sum())
-        self.market = MarketEnvironment(self.data, self._costs, self.members)
+        self.market = MarketEnvironment(self.data, self.settings.market or Market(), self.members)
         self.register_buffer("weights", self.market.holdings.new_zeros(len(self.members), len(self.parts)))
         self.register_buffer("best_epoch", torch.full((len(self.members),), -1, device=self.home))
         self._means: dict[str, Tensor] = {}
@@ -118,7 +123,7 @@ class Ensemble(Model):
             votes = self._votes("validation")
             alone = [self.market.score(vote) for vote in votes]
             t = self.market.t_statistic(torch.stack([scores["sharpe"] for scores in alone])).T
-            merit = torch.where((t > 0) & (t >= self._evidence), t**self._power, 0.0)
+            merit = torch.where((t > 0) & (t >= self.settings.evidence), t**self.settings.power, 0.0)
             self.weights.copy_(merit / merit.sum(1, keepdim=True).clamp(min=1e-300))
             usable = torch.stack([model.best_epoch.to(self.home) >= 0 for model in self.parts.values()]).any(0)
             self.best_epoch.copy_(torch.where(usable, self.epoch, -1))
@@ -141,7 +146,10 @@ class Ensemble(Model):
 
     def findings(self) -> Findings:
         votes, weights = self._votes("test"), self.weights.to(self.home)
-        return disagreement(self.market, dict(zip(self.parts, votes, strict=True)), self._combine(votes), weights)
+        findings = disagreement(self.market, dict(zip(self.parts, votes, strict=True)), self._combine(votes), weights)
+        for label, model in self.parts.items():
+            findings.warnings.extend(f"{label}: {warning}" for warning in model.findings().warnings)
+        return findings
 
     def release(self) -> None:
         for model in self.parts.values():

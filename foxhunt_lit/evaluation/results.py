@@ -77,6 +77,10 @@ def _show_trading(summary: Mapping[str, Any]) -> None:
     if len(summary["seeds"]) > 1:
         ratios = ", ".join(figure(seed["test"]["sharpe"], ".2f") for seed in summary["seeds"])
         terminal.say("seeds", f"Sharpe {ratios}; the table shows their equal mix", terminal.out)
+    if parts := [
+        f"{each['regime']} {each['net']:+.1%} in {each['share']:.0%} of bars" for each in summary.get("regimes", [])
+    ]:
+        terminal.say("regimes", ", ".join(parts), terminal.out)
     for costs in summary["costs"][:MOST_SYMBOLS_SHOWN]:
         terminal.say("costs", _costs(costs), terminal.out)
     if (more := len(summary["costs"]) - MOST_SYMBOLS_SHOWN) > 0:

@@ -8,6 +8,7 @@ import numpy as np
 
 from foxhunt_lit.data.bars import History, bars_per_year, iso
 from foxhunt_lit.data.overview import overview
+from foxhunt_lit.evaluation.by_regime import by_regime
 from foxhunt_lit.evaluation.metrics import Mix
 from foxhunt_lit.market.fills import Tape
 from foxhunt_lit.market.ledger import Account, buy_and_hold
@@ -34,6 +35,7 @@ def summarise(tape: Tape, accounts: Sequence[Account]) -> dict[str, Any]:
         "test": mix.metrics(annual),
         "seeds": [{"seed": seed, "test": Mix.of(own).metrics(annual)} for seed, own in by_seed.items()],
         "folds": [fold_summary(fold) for fold in np.unique(mix.fold).tolist()],
+        "regimes": by_regime(history, accounts),
         "baselines": {"buy_and_hold": held.metrics(annual)},
         "verdict": None,
         "warnings": [*(warning for costs in tape.costs for warning in costs.warnings), *_warnings(tape, accounts)],
@@ -43,7 +45,14 @@ def summarise(tape: Tape, accounts: Sequence[Account]) -> dict[str, Any]:
 def summarise_without_trades(history: History, tests: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """The same keys, for a run that only forecasts. `tests` describes each fold's test period."""
     folds = [{"fold": fold, "test": period, "buy_and_hold": None} for fold, period in enumerate(tests)]
-    nothing = {"costs": [], "test": None, "seeds": [], "baselines": {"buy_and_hold": None}, "verdict": None}
+    nothing = {
+        "costs": [],
+        "test": None,
+        "seeds": [],
+        "regimes": [],
+        "baselines": {"buy_and_hold": None},
+        "verdict": None,
+    }
     return {"data": _about(history), **nothing, "folds": folds, "warnings": []}
 
 

@@ -56,6 +56,7 @@ def log_summary(summary: Mapping[str, Any], run: TrackedRun) -> None:
         groups = {"test": summary["test"], "buy_and_hold": summary["baselines"]["buy_and_hold"]}
         groups |= {f"fold_{fold['fold']}/test": fold["test"] for fold in summary["folds"]}
         metrics |= {f"{group}/{name}": figures[name] for group, figures in groups.items() for name in summary["test"]}
+    metrics |= {f"regime/{each['regime']}/net": each["net"] for each in summary.get("regimes", [])}
     if "ensemble" in summary:
         metrics["test/disagreement"] = summary["ensemble"]["disagreement"]
     run.log_metrics(metrics | {"time/steps_per_second": summary["timing"].get("steps_per_second")})

@@ -38,7 +38,8 @@ def resume(config: Config, given: Sequence[str]) -> None:
     origin = Origin(**saved.pop("run"))
     saved["tracking"]["uri"] = _still_usable(saved["tracking"]["uri"], "tracking.uri" in given)
 
-    asked = RunConfig.parse(config).resolved()
+    # Parsing gives any setting that is newer than the run its default.
+    asked, saved = (RunConfig.parse(each).resolved() for each in (config, saved))
     for key in given:
         if key in MAY_CHANGE:
             section, name = key.split(".")

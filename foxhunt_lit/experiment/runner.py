@@ -58,8 +58,7 @@ class Job:
         history = config.data.load()
         config.market.costs(history)
         data = WalkForward(history, config.folds)
-        model.check(data)
-        origin = Origin(data.feature_names, history.fingerprint, assumed_costs(config.market, given))
+        origin = Origin(model.features(data).feature_names, history.fingerprint, assumed_costs(config.market, given))
         return Job(config, device, data, model, origin)
 
     def continuing(self, origin: Origin) -> "Job":
@@ -127,7 +126,7 @@ def _announce(job: Job) -> None:
         terminal.say("run", job.config.tracking.run_name)
     record.announce_data(job.data.history)
     members = f"{len(job.data.folds)} folds x {len(job.config.seeds)} seeds"
-    terminal.say("model", f"{job.config.model_name}, {len(job.data.feature_names)} features, {members}")
+    terminal.say("model", f"{job.config.model_name}, {len(job.origin.features)} features, {members}")
     record.announce_device(job.device)
 
 
@@ -160,7 +159,7 @@ def _test(job: Job) -> tuple[dict[str, Any], dict[str, pa.Table]]:
         summary, stances = summarise_without_trades(history, [each["test"] for each in periods]), []
     for fold in summary["folds"]:
         fold |= {name: periods[fold["fold"]][name] for name in ("train", "validation")}
-    summary["warnings"] += [*training_warnings(model), *stances]
+    summary["warnings"] += [*training_warnings(model), *findings.warnings, *stances]
     about = {"model": job.config.model_name, "device": job.device.accelerator, "device_name": job.device.name}
     notes = {"assumed_costs": job.origin.assumed_costs if model.trades else [], "members": members}
     return about | summary | findings.summary | notes, findings.tables

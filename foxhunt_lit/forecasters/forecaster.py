@@ -1,9 +1,8 @@
 """What every forecaster shares: labels, validation, early stopping, best weights and the trading rule."""
 
-import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -16,12 +15,12 @@ from foxhunt_lit.forecasters.outcomes import Outcome, forecast_table, summarise_
 from foxhunt_lit.forecasters.rule import Rule, follow_rule, tune_rule
 from foxhunt_lit.forecasters.scores import atoms_of, no_skill, score
 from foxhunt_lit.forecasters.shelf import Shelf
-from foxhunt_lit.forecasters.targets import Targets, check_target, target_so_far
+from foxhunt_lit.forecasters.targets import Targets, target_so_far
 from foxhunt_lit.forecasters.windows import Windows
 from foxhunt_lit.market.costs import Market
 from foxhunt_lit.market.environment import MarketEnvironment
-from foxhunt_lit.settings import Count, Name, NonNegative, Seeds, Settings, listed
-from foxhunt_lit.training.model import Findings, Model
+from foxhunt_lit.settings import Count, Name, NonNegative, listed
+from foxhunt_lit.training.model import Findings, Model, ModelSettings
 from foxhunt_lit.training.readings import Readings
 
 # Numbers in a network's widest activation outside training: a CPU wants them in cache, and a GPU wants few calls.
@@ -38,36 +37,24 @@ Window = Annotated[Count, Field(le=4096)]
 Horizons = Annotated[tuple[Count, ...], BeforeValidator(listed), AfterValidator(_rising)]
 
 
-class ForecastSettings(Settings):
+class ForecastSettings(ModelSettings):
     """docs/forecasters.md describes each."""
 
     target: Name = "return"
     horizons: Horizons = (1, 5)
     window: Window = 16
     evidence: NonNegative = 1.0
-    seeds: Seeds = (0,)
-    market: Market | None = None
 
 
 class Forecaster(Model):
-    """Members take turns on the device, and a Lightning step is one member's turn.
-
-    A subclass annotates `settings` with the class that lists its arguments.
-    """
+    """Members take turns on the device, and a Lightning step is one member's turn."""
 
     settings: ForecastSettings
     patience: int | None = None
-    _settings_class: ClassVar[type[ForecastSettings]]
-
-    def __init_subclass__(cls) -> None:
-        if kind := inspect.get_annotations(cls).get("settings"):
-            cls._settings_class = kind
-            cls.__signature__ = inspect.signature(kind)  # type: ignore[attr-defined]
 
     def __init__(self, **arguments: Any) -> None:
-        settings = self._settings_class(**arguments)
-        super().__init__(settings.seeds)
-        self.settings, self.trades = settings, settings.target == "return"
+        super().__init__(**arguments)
+        self.trades = self.settings.target == "return"
 
     @abstractmethod
     def build(self) -> Tensor:
@@ -91,21 +78,15 @@ class Forecaster(Model):
         return self.settings.window * len(self.windows.names)
 
     def features(self, data: WalkForward) -> WalkForward:
-        """The data, with the features that this model reads."""
-        return data
-
-    def check(self, data: WalkForward) -> None:
-        check_target(data.history, self.settings.target)
-        data.looking_ahead(self.settings.horizons[-1])
+        data = super().features(data.looking_ahead(self.settings.horizons[-1]))
+        if self.trades:
+            return data
+        so_far = data.features.new_tensor(target_so_far(data.history, self.settings.target))
+        return data.with_features([*data.feature_names, "target"], torch.column_stack([data.features, so_far]))
 
     def allocate(self) -> None:
-        settings, count = self.settings, len(self.members)
-        self.check(self.data)
-        data = self.features(self.data.looking_ahead(settings.horizons[-1]))
-        if not self.trades:
-            so_far = data.features.new_tensor(target_so_far(data.history, settings.target))
-            data = data.with_features([*data.feature_names, "target"], torch.column_stack([data.features, so_far]))
-        self.data, self.windows = data, Windows(data, settings.window)
+        settings, data, count = self.settings, self.data, len(self.members)
+        self.windows = Windows(data, settings.window)
         self.market = MarketEnvironment(data, settings.market or Market(), self.members)
         self.targets = Targets.of(data.history, settings.target, settings.horizons)
         labels = self.targets.labels
@@ -114,8 +95,6 @@ class Forecaster(Model):
         folds = [member.fold for member in self.members]
         self.shelf = Shelf(
             atoms=torch.tensor(np.stack([atoms[fold] for fold in folds])),
-            feature_mean=data.scaler.mean[folds],
-            feature_gain=data.scaler.gain[folds],
             healthy=torch.ones(count, dtype=torch.bool),
             active=torch.ones(count, dtype=torch.bool),
             stale=torch.zeros(count, dtype=torch.long),

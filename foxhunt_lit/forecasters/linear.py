@@ -34,12 +34,13 @@ class Linear(Forecaster):
     def choose_path(self, device: torch.device, epochs: int, folds: int) -> str:
         return "eager"
 
-    def check(self, data: WalkForward) -> None:
-        super().check(data)
+    def features(self, data: WalkForward) -> WalkForward:
+        data = super().features(data)
         if (inputs := self.settings.window * len(data.feature_names)) > MOST_INPUTS:
             raise InputError(
                 f"linear takes at most {MOST_INPUTS:,} inputs, and this is {inputs:,}.\nLower model.window."
             )
+        return data
 
     def build(self) -> Tensor:
         rows = self.window_size + 1 + len(QUANTILES)

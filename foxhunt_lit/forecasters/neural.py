@@ -12,11 +12,12 @@ from torch import Tensor, nn
 
 from foxhunt_lit.compute import streams
 from foxhunt_lit.compute.capture import Compile, Phase, capture, choose_path, compiled
+from foxhunt_lit.data.datamodule import pick_within
 from foxhunt_lit.forecasters.descent import Descent, Pace, flat_weights
 from foxhunt_lit.forecasters.forecaster import Forecaster, ForecastSettings
 from foxhunt_lit.forecasters.heads import Head, QuantileHead
 from foxhunt_lit.forecasters.layers import Block
-from foxhunt_lit.settings import Count, Fraction, NonNegative, Positive
+from foxhunt_lit.settings import Count, Flag, Fraction, NonNegative, Positive
 
 FIRST_WEIGHTS, ROWS, NOISE = range(3)
 GOLDEN_RATIO = (5**0.5 - 1) / 2
@@ -33,7 +34,7 @@ class NeuralSettings(ForecastSettings):
     steps_per_epoch: Epoch = 16384
     batch_size: Annotated[Count, Field(le=2**20)] = 256
     micro_batch: Count | None = None
-    recompute: bool = False
+    recompute: Flag = False
     lr: Positive = 0.003
     weight_decay: NonNegative = 0.1
     sparsity: NonNegative = 0.2
@@ -172,12 +173,10 @@ class Neural(Forecaster):
     def _draw(self, member: int) -> Tensor:
         """An epoch's rows, [update, batch]. Steps of the golden ratio spread every batch, and every epoch, evenly."""
         start, stop = self._train_rows[self.members[member].fold].T
-        through = (stop - start).cumsum(0)
         first = float(streams.uniform(self._key(member, ROWS, self.epoch), 1))
         steps = torch.arange(self.updates_per_epoch * len(self._batch), device=self.home, dtype=torch.float64)
-        nth = ((first + GOLDEN_RATIO * steps).frac() * through[-1]).long()
-        symbol = torch.searchsorted(through, nth, right=True)
-        return (stop[symbol] - (through[symbol] - nth) - 1).view(self.updates_per_epoch, -1)
+        rows, _ = pick_within((stop - start).cumsum(0), stop, (first + GOLDEN_RATIO * steps).frac())
+        return (rows - 1).view(self.updates_per_epoch, -1)
 
     def _key(self, member: int, *purpose: int) -> Tensor:
         _, fold, seed = self.members[member]

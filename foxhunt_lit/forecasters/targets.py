@@ -27,7 +27,6 @@ class Targets:
 
     @staticmethod
     def of(history: History, target: str, horizons: Sequence[int]) -> "Targets":
-        check_target(history, target)
         by_symbol = [[_target(bars, target, horizon) for horizon in horizons] for bars in history.symbols]
         return Targets(*np.concatenate(by_symbol, axis=-1).transpose(1, 2, 0))
 
@@ -42,7 +41,7 @@ class Targets:
         return self.centre + self.scale * labels
 
 
-def check_target(history: History, target: str) -> None:
+def _check_target(history: History, target: str) -> None:
     known = ["return", "volatility", *FIELDS, *history.symbols[0].extra]
     if target not in known:
         raise InputError(
@@ -55,6 +54,8 @@ def check_target(history: History, target: str) -> None:
 
 def target_so_far(history: History, target: str) -> Floats:
     """The target's latest value at each row, on the labels' scale, for use as an input."""
+
+    _check_target(history, target)
 
     def so_far(bars: Bars) -> Floats:
         actual, centre, scale = _target(bars, target, 1)

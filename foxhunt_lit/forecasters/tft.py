@@ -14,7 +14,7 @@ from foxhunt_lit.forecasters.heads import QuantileHead
 from foxhunt_lit.forecasters.layers import BRISK, Block, InputGate, readout
 from foxhunt_lit.forecasters.neural import Epoch, Neural, NeuralSettings, Width
 from foxhunt_lit.forecasters.outcomes import by_member
-from foxhunt_lit.settings import Count
+from foxhunt_lit.settings import Count, NonNegative
 from foxhunt_lit.training.model import Findings
 
 KNOWN = [f"{cycle}_{wave}" for wave in ("sin", "cos") for cycle in CYCLES]
@@ -143,6 +143,8 @@ class TFTSettings(NeuralSettings):
     width: Width = 16
     heads: Count = 2
     steps_per_epoch: Epoch = 8192
+    sparsity: NonNegative = 0.05
+    patience: Count | None = 10
 
 
 class TemporalFusion(nn.Module):

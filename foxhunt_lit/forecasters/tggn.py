@@ -108,12 +108,12 @@ class TGGN(Neural):
     def window_size(self) -> int:
         return len(self.nodes) * self.settings.window * max(len(self.windows.names), self.settings.width)
 
-    def check(self, data: WalkForward) -> None:
-        super().check(data)
+    def features(self, data: WalkForward) -> WalkForward:
         if (count := len(data.history.symbols)) > MOST_SYMBOLS:
             raise InputError(
                 f"tggn takes at most {MOST_SYMBOLS} symbols, and there are {count}.\nChoose with data.symbol."
             )
+        return super().features(data)
 
     def make_body(self, features: int, horizons: int) -> nn.Module:
         outputs, nodes = horizons * QuantileHead.size, self.nodes
@@ -139,4 +139,4 @@ class TGGN(Neural):
 
     def _groups(self) -> list[str]:
         groups = feature_groups(self.data.history.symbols[0])
-        return [groups.get(name, name) for name in self.windows.names]
+        return [groups.get(name, name.partition("/")[0]) for name in self.windows.names]

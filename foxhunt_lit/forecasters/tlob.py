@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from foxhunt_lit.data.datamodule import WalkForward
-from foxhunt_lit.forecasters.book import book_levels, with_book_features
+from foxhunt_lit.forecasters.book import with_book_features
 from foxhunt_lit.forecasters.forecaster import Window
 from foxhunt_lit.forecasters.heads import DirectionHead, Head
 from foxhunt_lit.forecasters.layers import Block, InputGate, readout
@@ -88,12 +88,8 @@ class TLOB(Neural):
 
     settings: TLOBSettings
 
-    def check(self, data: WalkForward) -> None:
-        super().check(data)
-        book_levels(data.history.symbols[0])
-
     def features(self, data: WalkForward) -> WalkForward:
-        return with_book_features(data)
+        return super().features(with_book_features(data))
 
     def make_body(self, features: int, horizons: int) -> nn.Module:
         return DualAttention(features, horizons * DirectionHead.size, self.settings)

@@ -1,6 +1,6 @@
 """The parts of a decision: a target exposure, an order type and an urgency."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from foxhunt_lit.data.bars import Floats, Ints
@@ -28,3 +28,8 @@ class Decisions:
     target: Floats
     order: Ints
     urgency: Ints
+
+    def __getitem__(self, part: slice) -> "Decisions":
+        return replace(
+            self, **{name: getattr(self, name)[part] for name in ("row", "fold", "target", "order", "urgency")}
+        )

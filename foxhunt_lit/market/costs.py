@@ -47,6 +47,11 @@ class Market(Settings):
     targets: Annotated[tuple[Number, ...], AfterValidator(_distinct)] = (-1.0, -0.5, 0.0, 0.5, 1.0)
     symbols: dict[Name, SymbolCosts] = {}
 
+    @property
+    def holdings(self) -> tuple[float, ...]:
+        """Every account starts flat, so flat is a holding even where it is not a target."""
+        return self.targets if 0 in self.targets else (*self.targets, 0.0)
+
     def costs(self, history: History) -> list["Costs"]:
         known = [bars.symbol for bars in history.symbols]
         for symbol in self.symbols:

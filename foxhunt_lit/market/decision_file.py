@@ -20,7 +20,21 @@ def read_decisions(path: Path, history: History, zone: str = "UTC") -> list[Deci
 
     A bar with no row sends no order.
     """
-    table = read_table(path)
+    return _decisions(read_table(path), history, zone)
+
+
+def read_log(path: Path, history: History) -> list[Decisions]:
+    """The decisions in a decisions file, a ledger or a run folder, each account's from its first to its last."""
+    table = read_table(path / "ledger.parquet" if (path / "config.yaml").is_file() else path)
+    # A ledger stamps a decision with the bar in which it worked.
+    is_ledger = all(table.find([name]) for name in ("holding", "fill_price", "net"))
+    accounts = _decisions(table, history, history.timezone, delay=0 if is_ledger else 1)
+    made = [(each, np.flatnonzero(~np.isnan(each.target))) for each in accounts]
+    return [each[rows[0] : rows[-1] + 1] for each, rows in made if rows.size]
+
+
+def _decisions(table: Table, history: History, zone: str, delay: int = 1) -> list[Decisions]:
+    path = table.path
     target = _numbers(table, table.require(["target"], "target", "Add the exposure wanted, as a fraction of equity."))
     seed = _seeds(table)
     symbol = _symbols(table, history)
@@ -31,10 +45,10 @@ def read_decisions(path: Path, history: History, zone: str = "UTC") -> list[Deci
     accounts = []
     for index in np.unique(symbol).tolist():
         bars, offset = history.symbols[index], history.offsets[index]
-        rows = np.arange(max(np.searchsorted(bars.time, time.min(), side="right"), 1), len(bars))
+        rows = np.arange(max(np.searchsorted(bars.time, time.min(), side="right" if delay else "left"), 1), len(bars))
         for number in np.unique(seed).tolist():
             lines = np.flatnonzero((symbol == index) & (seed == number))
-            works_in = _bars_decided_at(table, lines, time, bars.time, bars.symbol) + 1
+            works_in = _bars_decided_at(table, lines, time, bars.time, bars.symbol) + delay
             columns = []
             for values, otherwise in ((target, np.nan), (order, MARKET), (urgency, AGGRESSIVE)):
                 column = np.full(len(bars) + 1, otherwise)

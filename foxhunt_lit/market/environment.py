@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from foxhunt_lit.data.bars import Ints, bars_per_year
-from foxhunt_lit.data.datamodule import Period, WalkForward
+from foxhunt_lit.data.datamodule import Period, WalkForward, pick_within
 from foxhunt_lit.market.accounting import net_returns, settle
 from foxhunt_lit.market.actions import AGGRESSIVE, MARKET, ORDERS, URGENCIES, Actions
 from foxhunt_lit.market.costs import Market
@@ -58,8 +58,7 @@ class MarketEnvironment:
         self.scaler = data.scaler[torch.tensor(folds)]
         self.stretches = {name: Stretch(bounds[folds], device) for name, bounds in data.rows.items()}
 
-        # Every account starts flat, so flat is a holding even where it is not a target.
-        holdings = market.targets if 0 in market.targets else (*market.targets, 0.0)
+        holdings = market.holdings
         self.holdings, self.flat = data.prices.new_tensor(holdings), holdings.index(0)
         self.one_hot = torch.eye(len(holdings), device=device)
         self.observation_size = self.features.shape[1] + len(holdings)
@@ -82,10 +81,7 @@ class MarketEnvironment:
 
     def reset(self, noise: Tensor) -> Tensor:
         """Any row of the period is an equally likely start, and so is any holding."""
-        nth = (noise[..., 0] * self.rows_through[:, -1:]).long()
-        symbol = torch.searchsorted(self.rows_through, nth, right=True)
-        stop = self.stop.gather(1, symbol)
-        row = stop - (self.rows_through.gather(1, symbol) - nth)
+        row, stop = pick_within(self.rows_through, self.stop, noise[..., 0])
         holding = (noise[..., 1] * len(self.holdings)).long()
         end = torch.minimum(row + self.episode_length, stop)
         return torch.stack([row.double(), end.double(), holding.double(), self.holdings[holding]], -1)

@@ -1,7 +1,7 @@
 """What an agent sees of its world. The market is one such world; CartPole, in the tests, is another."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor
 
@@ -49,3 +49,11 @@ class Environment(Protocol):
 
     def validate(self, policy: Policy) -> dict[str, Tensor]:
         """Scores on data that training does not see, each [member]."""
+
+
+@runtime_checkable
+class HasGoals(Protocol):
+    """An environment that hindsight can be used on. Its steps must be the same whenever they are taken again."""
+
+    def aiming_for(self, state: Tensor, reached: Tensor) -> Tensor:
+        """`state`, had its goal been what the state `reached` achieved."""

@@ -1,5 +1,6 @@
 """The life of a fit, as plain methods that Lightning's hooks call. An ensemble calls them on its models in turn."""
 
+import inspect
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -18,9 +19,11 @@ from foxhunt_lit.compute.optimiser import StepCounter
 from foxhunt_lit.data.datamodule import Period, WalkForward
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.market.actions import Decisions
+from foxhunt_lit.market.costs import Market
 from foxhunt_lit.market.environment import MarketEnvironment
 from foxhunt_lit.market.playback import play_tests
 from foxhunt_lit.market.protocol import Member
+from foxhunt_lit.settings import Flag, Seeds, Settings
 from foxhunt_lit.training.readings import Readings
 
 Precision = Literal["32-true", "bf16-mixed"]
@@ -28,15 +31,27 @@ Precision = Literal["32-true", "bf16-mixed"]
 
 @dataclass(frozen=True)
 class Findings:
-    """What a trained model adds to its run: keys of the summary, and tables by file name."""
+    """What a trained model adds to its run: keys of the summary, tables by file name, and warnings."""
 
     summary: dict[str, Any] = field(default_factory=dict)
     tables: dict[str, pa.Table] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+class ModelSettings(Settings):
+    regimes: Flag = False
+    seeds: Seeds = (0,)
+    market: Market | None = None
 
 
 class Model(lightning.LightningModule, ABC):
-    """Trains one member for each trial, fold and seed. Every tensor of its state has a leading member axis."""
+    """Trains one member for each trial, fold and seed. Every tensor of its state has a leading member axis.
 
+    A subclass annotates `settings` with the class that lists its keyword arguments.
+    """
+
+    settings: ModelSettings
+    _settings_class: ClassVar[type[ModelSettings]]
     default_seeds: ClassVar[int] = 1
     prefers_bf16: ClassVar[bool] = False
     memory_advice: ClassVar[str]
@@ -53,15 +68,22 @@ class Model(lightning.LightningModule, ABC):
     market: MarketEnvironment
     data: WalkForward
 
-    def __init__(self, seeds: Sequence[int]) -> None:
+    def __init_subclass__(cls) -> None:
+        if kind := inspect.get_annotations(cls).get("settings"):
+            cls._settings_class = kind
+            cls.__signature__ = inspect.signature(kind)  # type: ignore[attr-defined]
+
+    def __init__(self, **arguments: Any) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.seeds = tuple(seeds)
+        self.settings = self._settings_class(**arguments)
+        self.seeds = self.settings.seeds
         self.history: list[Readings] = []
         self._start: dict[str, Tensor] | None = None
 
-    def check(self, data: WalkForward) -> None:
-        """Refuses data that this model cannot train on."""
+    def features(self, data: WalkForward) -> WalkForward:
+        """The data as this model reads it. Data that it cannot train on is refused here, before a run begins."""
+        return data.with_regimes() if self.settings.regimes else data
 
     @abstractmethod
     def choose_path(self, device: torch.device, epochs: int, folds: int) -> str: ...
@@ -124,9 +146,9 @@ class Model(lightning.LightningModule, ABC):
 
     def prepare(self, data: WalkForward, device: torch.device, epochs: int, precision: Precision) -> None:
         self._began = time.perf_counter()
-        self.data, self.home, self.epochs, self.bf16 = data, device, epochs, precision == "bf16-mixed"
+        self.home, self.epochs, self.bf16 = device, epochs, precision == "bf16-mixed"
         # An agent with an environment of its own has no data.
-        folds = len(data.folds) if data else 1
+        self.data, folds = (self.features(data), len(data.folds)) if data else (data, 1)
         self.members = [Member(*member) for member in product(range(self.trials), range(folds), self.seeds)]
         self.path = self.choose_path(device, epochs, folds)
         self.clock, self.history = PhaseClock(device), []
@@ -213,6 +235,9 @@ class Model(lightning.LightningModule, ABC):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["members"] = [tuple(member) for member in self.members]
+        if self.data:
+            models = {"inputs": self, **{f"inputs/{name}": part for name, part in self.parts.items()}}
+            checkpoint |= {key: model.data.state_dict() for key, model in models.items()}
         checkpoint["finished"] = self.finished
         for key, model in self._histories().items():
             checkpoint[key] = [readings.packed() for readings in model.history]

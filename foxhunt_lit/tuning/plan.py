@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import json
 import re
 import time
 from collections.abc import Iterable, Mapping
@@ -20,8 +21,10 @@ from foxhunt_lit.data.folds import Folds
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.experiment.config import Config, RunConfig, arguments_of, target_of
 from foxhunt_lit.forecasters.forecaster import Forecaster
+from foxhunt_lit.market.costs import Market
 from foxhunt_lit.settings import build, dotted
 from foxhunt_lit.training.model import Model
+from foxhunt_lit.training.recipes import defaults_of
 from foxhunt_lit.tuning.settings import OF_FORECASTS, StudySettings
 from foxhunt_lit.tuning.space import Space
 
@@ -73,8 +76,8 @@ class Plan:
         plan.sampler(0)
         plan.pruner()
         run.market.costs(plan.development)
-        model.check(plan.data())
-        model.check(WalkForward(history, plan.holdout_folds))
+        model.features(plan.data())
+        model.features(WalkForward(history, plan.holdout_folds))
         plan._check_ranges()
         return plan
 
@@ -97,6 +100,12 @@ class Plan:
             **{f"the range of {key}": spec for key, spec in self.space.described().items()},
             **{key: value for key, value in self.fixed.items() if DECISIVE.fullmatch(key) and key not in searched},
         }
+
+    def defaults(self) -> dict[str, Any]:
+        """The default of each setting of the model, the folds and the market, by dotted key."""
+        model = {"_target_": self.run.model["_target_"], **defaults_of(type(self.run.build_model()))}
+        sections = {"model": model, "folds": Folds().model_dump(), "market": Market().model_dump()}
+        return json.loads(json.dumps(dict(dotted(sections))))
 
     def data(self) -> WalkForward:
         return WalkForward(self.development, self.run.folds)

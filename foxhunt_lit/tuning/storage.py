@@ -73,7 +73,8 @@ def open_study(plan: Plan, storage: optuna.storages.RDBStorage) -> optuna.Study:
         study.set_metric_names(list(plan.study.objective))
         return study
     check_version(saved["format_version"], plan.folder)
-    before = saved["identity"]
+    # A setting newer than the study was then what its default is now.
+    before = {key: value for key, value in plan.defaults().items() if key in identity} | saved["identity"]
     keys = [key for key in before | identity if before.get(key) != identity.get(key)]
     if changes := [f"{key} was {before.get(key, 'unset')} and is now {identity.get(key, 'unset')}" for key in keys]:
         raise InputError(

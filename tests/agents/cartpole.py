@@ -1,5 +1,6 @@
 """CartPole-v1 (Barto, Sutton and Anderson 1983) behind the environment protocol."""
 
+import gymnasium
 import torch
 
 from foxhunt_lit.market.protocol import Step
@@ -45,3 +46,13 @@ class CartPole:
             step = self.step(state, policy(self.observe(state)))
             state, total, standing = step.state, total + standing, standing * ~step.terminated
         return {"return": total.mean(1)}
+
+
+def mean_steps_in_gymnasium(model):
+    real, steps = gymnasium.make("CartPole-v1"), 0
+    for seed in range(20):
+        (seen, _), ended = real.reset(seed=seed), False
+        while not ended:
+            seen, _, fell, timed_out, _ = real.step(int(model.act(model.best_weights, torch.tensor(seen)[None, None])))
+            steps, ended = steps + 1, fell or timed_out
+    return steps / 20

@@ -2,16 +2,14 @@
 
 from dataclasses import replace
 
-import gymnasium
 import numpy as np
 import pytest
-import torch
 
 from benchmarks.informed import informed_return
 from foxhunt_lit import PPO, Folds, Synthetic, WalkForward
 from foxhunt_lit.data.bars import History
 from foxhunt_lit.market.ledger import run_account
-from tests.agents.cartpole import CartPole
+from tests.agents.cartpole import CartPole, mean_steps_in_gymnasium
 from tests.making import FREE, ONE_BP, fit
 
 
@@ -53,11 +51,5 @@ def test_ppo_solves_gymnasiums_cartpole_in_100_000_steps():
     sizes = {"environments": 32, "rollout_steps": 32, "batch_size": 256, "passes": 10, "steps_per_epoch": 10_240}
     model = fit(PPO(environment=CartPole, width=64, **long_sighted, **sizes), epochs=10)
 
-    real, steps = gymnasium.make("CartPole-v1"), 0
-    for seed in range(20):
-        (seen, _), ended = real.reset(seed=seed), False
-        while not ended:
-            seen, _, fell, timed_out, _ = real.step(int(model.act(model.best_weights, torch.tensor(seen)[None, None])))
-            steps, ended = steps + 1, fell or timed_out
-    assert steps / 20 > 475
+    assert mean_steps_in_gymnasium(model) > 475
     assert max(float(readings.means["train/explained_variance"]) for readings in model.history) > 0.58

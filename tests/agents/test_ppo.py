@@ -124,9 +124,9 @@ def test_the_compiled_functions_trace_whole_and_agree(monkeypatch):
 
 def test_only_a_long_job_on_a_capable_card_compiles(monkeypatch):
     card = torch.device("cuda")
-    monkeypatch.setattr("foxhunt_lit.agents.agent.why_not_compile", lambda _: None)
-    assert [PPO().choose_path(card, epochs) for epochs in (20, 5000)] == ["graphs", "compiled graphs"]
-    monkeypatch.setattr("foxhunt_lit.agents.agent.why_not_compile", lambda _: "Triton is not installed")
-    assert PPO().choose_path(card, 5000) == "graphs"
+    monkeypatch.setattr("foxhunt_lit.compute.capture.why_not_compile", lambda _: None)
+    assert [PPO().choose_path(card, epochs, 1) for epochs in (20, 5000)] == ["graphs", "compiled graphs"]
+    monkeypatch.setattr("foxhunt_lit.compute.capture.why_not_compile", lambda _: "Triton is not installed")
+    assert PPO().choose_path(card, 5000, 1) == "graphs"
     with pytest.raises(InputError, match="Triton"):
-        PPO(compile=True).choose_path(card, 20)
+        PPO(compile=True).choose_path(card, 20, 1)

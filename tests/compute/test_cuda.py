@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from tests.making import fit, small_data, tiny_ppo
+from foxhunt_lit import DQN
+from tests.making import NETWORKS, TINY, fit, model_of, small_data, tiny_network, tiny_ppo
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -60,3 +61,64 @@ def test_a_checkpoint_resumes_on_the_gpu(tmp_path):
     whole = fit(tiny_ppo(), small_data(), callbacks=[saver], enable_checkpointing=True, **options)
     resumed = fit(tiny_ppo(), small_data(), checkpoint=tmp_path / "epoch=0.ckpt", **options)
     torch.testing.assert_close(resumed.weights, whole.weights)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("dqn", {}),
+        ("dqn", {"compile": True}),
+        ("dqn", {"noisy": True, "hindsight": 0.5, "head": "flat", "regime_heads": True}),
+        ("dqn", {"atoms": 1, "reward": "sharpe"}),
+        ("iql", {"reward": "drawdown"}),
+        ("iql", {"compile": True}),
+    ],
+    ids=str,
+)
+def test_the_other_agents_never_wait_for_the_host_either(name, options):
+    sizes = TINY | {"lr": 1e-4, "seeds": (0, 1)} | ({"update_every": 32} if name == "dqn" else {})
+    watch = ForbidSync()
+    on_gpu = fit(model_of(name, **sizes, **options), small_data(symbols=2), accelerator="cuda", callbacks=[watch])
+    on_cpu = fit(model_of(name, **sizes, **options), small_data(symbols=2))
+    assert watch.epochs == 2
+    torch.testing.assert_close(on_gpu.updates, on_cpu.updates)
+    torch.testing.assert_close(
+        on_gpu.history[0].means["train/loss"], on_cpu.history[0].means["train/loss"], atol=0.02, rtol=0.1
+    )
+
+
+def test_two_streams_train_as_one_does(monkeypatch):
+    def trained():
+        return fit(model_of("dqn", steps_per_epoch=8192), small_data(), accelerator="cuda")
+
+    together = trained()
+    monkeypatch.setattr(DQN, "overlaps", False)
+    in_turn = trained()
+    assert torch.equal(together.replay.state, in_turn.replay.state)
+    torch.testing.assert_close(together.weights, in_turn.weights, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *((name, {}) for name in NETWORKS if name != "diffusion"),
+        ("tft", {"compile": True}),
+        ("tft", {"micro_batch": 24, "recompute": True}),
+    ],
+    ids=str,
+)
+def test_a_captured_forecaster_agrees_with_the_cpu(name, options):
+    on_gpu, on_cpu = (
+        fit(tiny_network(name, **options), small_data(symbols=2), accelerator=each) for each in ("cuda", "cpu")
+    )
+    for curve in ("train/loss", "val/rmse"):
+        torch.testing.assert_close(on_gpu.history[-1].means[curve], on_cpu.history[-1].means[curve], atol=0, rtol=0.005)
+
+
+def test_recomputing_inside_a_graph_keeps_the_dropout_of_the_first_pass():
+    kept, again = (
+        fit(tiny_network("mamba2", dropout=0.5, recompute=each), small_data(), 1, accelerator="cuda")
+        for each in (False, True)
+    )
+    moments = [model.shelf["descent"][:, 1].flatten() for model in (kept, again)]
+    assert torch.cosine_similarity(*moments, dim=0) > 0.999

@@ -8,7 +8,7 @@ import torch
 
 from foxhunt_lit import Folds, InputError, Linear, Synthetic, WalkForward
 from foxhunt_lit.data.bars import History
-from foxhunt_lit.forecasters.targets import Targets
+from foxhunt_lit.forecasters.targets import Targets, target_so_far
 from foxhunt_lit.forecasters.windows import Windows
 from tests.making import NETWORKS, bars_closing, bars_of, fit, model_of, small_data, tiny_network
 
@@ -26,7 +26,7 @@ def test_other_targets_are_in_their_own_units():
     np.testing.assert_allclose(Targets.of(history, "volatility", [2]).actual[:, 0], [0.05, 0.0017**0.5, np.nan, np.nan])
     np.testing.assert_allclose(Targets.of(history, "flow", [2]).actual[:, 0], [7, 8, np.nan, np.nan])
     with pytest.raises(InputError, match=r"Did you mean model\.target=flow"):
-        Targets.of(history, "flows", [1])
+        target_so_far(history, "flows")
 
 
 @pytest.mark.parametrize("target", ["return", "volatility", "volume"])

@@ -81,7 +81,8 @@ class BarFiles(Settings):
             symbols.append(resample(bars, self.resample) if self.resample else bars)
             notes.warnings.extend(repairs)
         name = symbols[0].symbol if len(symbols) == 1 else f"{symbols[0].symbol}+{len(symbols) - 1}"
-        return History(tuple(symbols), name, tuple(notes.warnings), tuple(dict.fromkeys(notes.readings)))
+        readings = tuple(dict.fromkeys(notes.readings))
+        return History(tuple(symbols), name, tuple(notes.warnings), readings, self.timezone)
 
     def _read(self, table: Table, default_symbol: str, notes: _Notes) -> Iterator[_Piece]:
         symbols, codes = self._symbols(table, default_symbol)

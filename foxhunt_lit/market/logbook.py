@@ -1,0 +1,108 @@
+"""A fixed log of decisions, as states and actions of the market's environment."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from foxhunt_lit.data.bars import Floats, Ints, iso
+from foxhunt_lit.data.datamodule import WalkForward, pick_within
+from foxhunt_lit.errors import InputError
+from foxhunt_lit.market.actions import AGGRESSIVE, MARKET, Actions, Decisions
+from foxhunt_lit.market.costs import Market
+from foxhunt_lit.market.fills import Tape
+from foxhunt_lit.market.ledger import run_account
+from foxhunt_lit.market.protocol import Member
+
+
+@dataclass(frozen=True)
+class Logbook:
+    """The log's accounts end to end. A *place* is an index into them."""
+
+    states: Floats
+    """The row, and the holding's index and the exposure before it: [place, 3]."""
+    choices: Ints
+    """[place, part]."""
+    stretches: Ints
+    """The first place and the one after the last, of each account within each fold's training: [fold, account, 2]."""
+
+    @staticmethod
+    def of(log: Sequence[Decisions], data: WalkForward, market: Market, name: str) -> "Logbook":
+        tape, holdings = Tape(data.history, market), np.array(market.holdings)
+        states, choices, stretches, first = [], [], [], 0
+        for decisions in log:
+            account = run_account(tape, decisions)
+            held, exposure = np.r_[0, account.holding[:-1]], np.r_[0, account.exposure[:-1]]
+            target = np.where(np.isnan(decisions.target), held, decisions.target)
+            if not (known := np.isin(target, holdings)).all():
+                raise InputError(
+                    f"{name}: the target {target[~known][0]:g}, for the bar at {iso(account.time[~known][0])}, is not "
+                    f"one of market.targets.\nRound the log to {list(market.targets)}, or change market.targets."
+                )
+            # Only an account's first steps can be flat where flat is no target, and ruin is its end.
+            usable = np.isin(target, market.targets) & (np.r_[0, np.minimum.accumulate(account.net)[:-1]] > -1)
+            span = usable.argmax() + np.array([0, usable.sum()])
+            if not usable[slice(*span)].all():
+                raise InputError(f"{name} goes flat, and 0 is not one of market.targets.\nAdd it there.")
+            trades = target != held
+            style = np.where(trades, decisions.order, MARKET), np.where(trades, decisions.urgency, AGGRESSIVE)
+            states.append(np.column_stack([decisions.row, _index(held, holdings), exposure]))
+            choices.append(np.column_stack([_index(target, holdings), *style]))
+            stretches.append(
+                first + np.searchsorted(decisions.row, data.rows["train"][:, decisions.symbol]).clip(*span)
+            )
+            first += len(target)
+        logbook = Logbook(np.concatenate(states), np.concatenate(choices), np.stack(stretches, 1))
+        if not any(logbook.counts):
+            raise InputError(
+                f"{name} has no decision in any training period, the last of which ends at "
+                f"{data.describe(len(data.folds) - 1)['train']['last_ts']}.\n"
+                "Bring an earlier log, or shorten folds.test."
+            )
+        return logbook
+
+    @property
+    def counts(self) -> list[int]:
+        """How many steps each fold has."""
+        return np.diff(self.stretches).sum(axis=(1, 2)).tolist()
+
+    @property
+    def actions(self) -> Actions:
+        """`all` only if some order in training is not an aggressive market order."""
+        styles = (self.choices[start:stop, 1:] for start, stop in self.stretches.reshape(-1, 2))
+        return "all" if any((style != (MARKET, AGGRESSIVE)).any() for style in styles) else "target"
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.states[:, 0].tobytes() + self.choices.tobytes()).hexdigest()[:16]
+
+
+def _index(values: Floats, among: Floats) -> Ints:
+    order = among.argsort()
+    return order[np.searchsorted(among[order], values)]
+
+
+class Reader:
+    """Episodes from a logbook, on the device. Each member's lie within its own fold's training period."""
+
+    def __init__(self, logbook: Logbook, members: Sequence[Member], episode_length: int, device: torch.device) -> None:
+        folds, counts = np.array([member.fold for member in members]), np.array(logbook.counts)
+        self.has_log = torch.as_tensor(counts[folds, None] > 0, device=device)
+        # A member with no log has to keep step with the others. It reads theirs, and never trades.
+        folds = np.where(counts[folds] > 0, folds, counts.argmax())
+        start, self._stop = torch.as_tensor(logbook.stretches[folds], device=device).unbind(-1)
+        self._through, self._episode_length = (self._stop - start).cumsum(-1), episode_length
+        self._states = torch.as_tensor(logbook.states, device=device)
+        self._choices = torch.as_tensor(logbook.choices[:, : 3 if logbook.actions == "all" else 1], device=device)
+
+    def start(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """From uniform numbers, [member, n], to places, and the states that the log had there."""
+        place, stop = pick_within(self._through, self._stop, noise)
+        row, held, exposure = self._states[place].unbind(-1)
+        return place, torch.stack([row, row + (stop - place).clamp(max=self._episode_length), held, exposure], -1)
+
+    def action(self, place: Tensor) -> Tensor:
+        return self._choices[place]
