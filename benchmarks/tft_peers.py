@@ -22,7 +22,12 @@ from foxhunt_lit.forecasters.scores import QUANTILES
 from foxhunt_lit.forecasters.tft import KNOWN
 
 LEVELS = list(QUANTILES.values())
-QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "enable_checkpointing": False}
+QUIET: dict[str, Any] = {
+    "logger": False,
+    "enable_progress_bar": False,
+    "enable_model_summary": False,
+    "enable_checkpointing": False,
+}
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ params:
   # Trials that differ only in these train together.
   model.lr: {low: 1e-3, high: 1e-2, log: true}
   model.gamma: {low: 0.3, high: 0.97}
-  model.sparsity: {low: 0.03, high: 0.5, log: true}
-  model.weight_decay: {low: 0.03, high: 1.0, log: true}
+  model.sparsity: {low: 0.05, high: 0.6, log: true}
+  model.weight_decay: {low: 0.01, high: 0.5, log: true}
   model.target_rate: {low: 0.005, high: 0.1, log: true}
   model.priority: {low: 0.0, high: 0.7}
   model.final_epsilon: {low: 0.02, high: 0.4}

@@ -9,7 +9,7 @@ steps_per_epoch: 32768
 rollout_steps: 16
 batch_size: 256
 
-lr: 0.003
+sparsity: 0.12
 gamma: 0.9
 weight_decay: 0.1
 max_grad_norm: 10.0

@@ -35,11 +35,10 @@ class DQNSettings(AgentSettings):
     """docs/models/dqn.md describes each."""
 
     head: Literal["branching", "flat", "target"] = "branching"
-    steps_per_epoch: Count = 16384
+    steps_per_epoch: Count = 20480
     environments: Count = 128
     rollout_steps: Count = 16
     update_every: Count = 128
-    batch_size: Annotated[Count, Field(ge=2)] = 256
     replay_size: Annotated[Count, Field(le=2**27)] = 32768
     lr: PerTrial[Positive] = 0.006
     gamma: PerTrial[Annotated[Fraction, Field(lt=1)]] = 0.8
@@ -49,8 +48,8 @@ class DQNSettings(AgentSettings):
     double: Flag = True
     dueling: Flag = True
     n_step: Annotated[Count, Field(le=64)] = 2
-    atoms: Annotated[Count, Field(le=1024)] = 21
-    support: PerTrial[Positive] = 4.0
+    atoms: Annotated[Count, Field(le=1024)] = 11
+    support: PerTrial[Positive] = 3.0
     target_rate: PerTrial[Annotated[Fraction, Field(gt=0)]] = 0.02
     priority: PerTrial[Fraction] = 0.4
     correction: PerTrial[Fraction] = 0.7
@@ -228,8 +227,8 @@ class DQN(Agent):
             regime_column=self.data.feature_names.index("regime/trending") if settings.regime_heads else None,
         )
         self.learner = Learner(network, sizes, flat, settings.double)
-        steps = (Learner.explore, Learner.prepare, Learner.loss, Learner.follow_up)
-        self._explore, self._prepare, self._loss, self._follow_up = map(self.fuse, steps)
+        self._explore, self._prepare = self.fuse(Learner.explore), self.fuse(Learner.prepare)
+        self._loss, self._follow_up = self.fuse(Learner.loss), self.fuse(Learner.follow_up)
         # Unit rewards with no memory add up to a return of this deviation.
         reach = numbers["support"] * (1 - numbers["gamma"] ** 2).rsqrt()
         numbers["atoms"] = (reach * torch.linspace(-1, 1, settings.atoms, device=self.home))[..., None]

@@ -38,7 +38,7 @@ class IQLSettings(AgentSettings):
     steps_per_epoch: Count = 32768
     rollout_steps: Count = 16
     batch_size: Annotated[Count, Field(ge=2)] = 256
-    lr: PerTrial[Positive] = 0.003
+    sparsity: PerTrial[NonNegative] = 0.12
     gamma: PerTrial[Fraction] = 0.9
     weight_decay: PerTrial[NonNegative] = 0.1
     max_grad_norm: PerTrial[Positive] = 10.0
@@ -152,8 +152,10 @@ class IQL(Agent):
 
     def build(self) -> Tensor:
         sizes, body = self.sizes, (self.environment.observation_size, *[self.settings.width] * self.settings.depth)
-        self.networks = Networks(*(MLP((*body, size), "relu") for size in (sum(sizes), 1, math.prod(sizes))), sizes)
-        self._follow_log, self._loss, self._follow_up = map(self.fuse, (follow_log, implicit_loss, Networks.follow_up))
+        policy, value, q = (MLP((*body, size), "relu") for size in (sum(sizes), 1, math.prod(sizes)))
+        self.networks = Networks(policy, value, q, sizes)
+        self._follow_log, self._loss = self.fuse(follow_log), self.fuse(implicit_loss)
+        self._follow_up = self.fuse(Networks.follow_up)
         self.reader = Reader(self._logbook, self.members, self.settings.episode_length, self.home)
         self._flat = torch.tensor([self.market.flat, MARKET, AGGRESSIVE][: len(sizes)], device=self.home)
 

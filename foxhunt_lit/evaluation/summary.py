@@ -45,7 +45,7 @@ def summarise(tape: Tape, accounts: Sequence[Account]) -> dict[str, Any]:
 def summarise_without_trades(history: History, tests: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """The same keys, for a run that only forecasts. `tests` describes each fold's test period."""
     folds = [{"fold": fold, "test": period, "buy_and_hold": None} for fold, period in enumerate(tests)]
-    nothing = {
+    nothing: dict[str, Any] = {
         "costs": [],
         "test": None,
         "seeds": [],

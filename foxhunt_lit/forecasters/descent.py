@@ -29,7 +29,8 @@ class Descent:
     """Fixed shapes, changed in place and with no wait for the host, so that an update can be captured as a graph."""
 
     def __init__(self, network: nn.Module, pace: Pace) -> None:
-        self._parameters, self._pace = list(network.parameters()), pace
+        self._parameters: list[Tensor] = list(network.parameters())
+        self._pace = pace
         first = flat_weights(network)
         self.state = first.new_zeros(3, len(first))
         """The weights that descend, and Adam's two moments."""
