@@ -24,6 +24,7 @@ model:
   horizons: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]
   steps_per_epoch: 43200
   patience: null
+  compile: true
 
 trainer:
   max_epochs: 4

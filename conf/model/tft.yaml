@@ -7,6 +7,4 @@ window: 4 # small for a CPU; experiment=tft has the full size
 width: 16
 heads: 2
 steps_per_epoch: 8192
-# A signal takes many updates to find its way through, so it is given longer than in the other networks.
-sparsity: 0.05
-patience: 10
+sparsity: 0.1 # a signal takes many updates to find its way through

@@ -3,7 +3,7 @@ defaults:
   - _self_
 
 _target_: foxhunt_lit.TLOB
-window: 8
-width: 16
+window: 4 # small for a CPU
+width: 32
 depth: 1 # pairs of layers: one over time, one over features
 heads: 1

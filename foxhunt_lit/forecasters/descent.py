@@ -10,6 +10,8 @@ from foxhunt_lit.compute.optimiser import AdamState, adam_step
 from foxhunt_lit.forecasters.layers import InputGate
 
 WARM_UP_UPDATES = 20
+# A feature whose effect is not linear takes a while to show it, and a gate that has shut would never let it.
+PULL_RISES_OVER = 600
 
 
 def flat_weights(network: nn.Module) -> Tensor:
@@ -70,8 +72,9 @@ class Descent:
         with torch.no_grad():
             rate = self._pace.lr * ((self.updates + 1) / WARM_UP_UPDATES).clamp(max=1)
             self.totals[1] += step(self, gradient, rate)
+            pull = self._pace.sparsity * (self.updates / PULL_RISES_OVER).clamp(max=1).square()
             for gate in self._gates:
-                gate.sub_(rate[0] * self._pace.sparsity).clamp_(min=0)
+                gate.sub_((rate * pull)[0]).clamp_(min=0)
             # Early on the average is over all the updates so far, so that the first weights do not linger in it.
             self.average.lerp_(self.state[0], (2 / (self.updates[0] + 1)).clamp(1 - self._pace.averaging, 1))
             torch._foreach_copy_(self._parameters, self._pieces)

@@ -13,7 +13,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from foxhunt_lit.forecasters.heads import Head, mean_loss, spread
-from foxhunt_lit.forecasters.layers import Block, InputGate, readout
+from foxhunt_lit.forecasters.layers import Block, InputGate, readout, recur
 from foxhunt_lit.forecasters.neural import Depth, Neural, NeuralSettings
 from foxhunt_lit.forecasters.scores import QUANTILES
 from foxhunt_lit.settings import Count
@@ -37,7 +37,7 @@ class Encoder(Block):
         self.output = nn.Sequential(nn.Linear(settings.width, settings.width), nn.SiLU())
 
     def forward(self, past: Tensor) -> Tensor:
-        return self.output(self.dropout(self.recurrent(self.gate(past))[0][:, -1]))
+        return self.output(self.dropout(recur(self.recurrent, self.gate(past))[0][:, -1]))
 
 
 class DenoisingHead(Head):

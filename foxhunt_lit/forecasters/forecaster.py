@@ -77,6 +77,11 @@ class Forecaster(Model):
         """About how many numbers one window takes up at once."""
         return self.settings.window * len(self.windows.names)
 
+    @property
+    def at_once(self) -> int:
+        """Windows in a batch outside training."""
+        return max(AT_ONCE[self.home.type] // self.window_size, 1)
+
     def features(self, data: WalkForward) -> WalkForward:
         data = super().features(data.looking_ahead(self.settings.horizons[-1]))
         if self.trades:
@@ -125,7 +130,7 @@ class Forecaster(Model):
 
     def in_batches(self, function: Callable[[Tensor], Any], rows: Ints) -> Iterator[Any]:
         """The function of each batch of rows, as outside training."""
-        for batch in torch.as_tensor(rows, device=self.home).split(max(AT_ONCE[self.home.type] // self.window_size, 1)):
+        for batch in torch.as_tensor(rows, device=self.home).split(self.at_once):
             with torch.no_grad(), self.autocast(training=False):
                 result = function(batch)
             yield result

@@ -54,6 +54,12 @@ class CausalConvolution(nn.Module):
         return total
 
 
+def recur(network: nn.RNNBase, inputs: Tensor, *state: tuple[Tensor, ...]) -> Any:
+    """In float32. Asked for bf16, cuDNN would use float16, in which small gradients vanish."""
+    with torch.autocast(inputs.device.type, enabled=False):
+        return network(inputs.float(), *(tuple(part.float() for part in parts) for parts in state))
+
+
 def readout(inputs: int, outputs: int) -> nn.Linear:
     """A last layer that starts out forecasting next to nothing."""
     layer = nn.Linear(inputs, outputs)

@@ -40,7 +40,7 @@ class NeuralSettings(ForecastSettings):
     sparsity: NonNegative = 0.2
     max_grad_norm: Positive = 1.0
     averaging: BelowOne = 0.99
-    patience: Count | None = 5
+    patience: Count | None = 10
     compile: Compile = "auto"
 
     @model_validator(mode="after")
@@ -85,11 +85,19 @@ class Neural(Forecaster):
         return self.settings.window * max(len(self.windows.names), 4 * self.settings.width)
 
     @property
+    def at_once(self) -> int:
+        """Whatever fits in training fits outside it."""
+        return max(super().at_once, min(self.settings.micro_batch or 2**20, self.settings.batch_size))
+
+    @property
     def updates_per_epoch(self) -> int:
         return -(-self.settings.steps_per_epoch // self.settings.batch_size)
 
     def choose_path(self, device: torch.device, epochs: int, folds: int) -> str:
-        return choose_path(device, self.settings.compile, epochs * folds * len(self.seeds) * self.updates_per_epoch)
+        # Compiling saves more on each update of a large network.
+        settings = self.settings
+        weight = max(settings.window * settings.width * settings.batch_size // 2**16, 1)
+        return choose_path(device, settings.compile, weight * epochs * folds * len(self.seeds) * self.updates_per_epoch)
 
     def build(self) -> Tensor:
         settings, weights = self.settings, []

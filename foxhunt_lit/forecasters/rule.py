@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from foxhunt_lit.data.datamodule import Period
-from foxhunt_lit.market.environment import MarketEnvironment
+from foxhunt_lit.market.environment import BATCH, MarketEnvironment
 
 # A lasting edge repays a trade over many bars, so it wants a band under 1. An overconfident forecast wants more.
 BANDS = (0.1, 0.3, 0.6, 1.0, 2.0, 4.0)
@@ -46,11 +46,14 @@ def tune_rule(market: MarketEnvironment, expected: Tensor, evidence: float) -> t
     every = torch.ones(len(expected), dtype=torch.bool, device=expected.device)
     choices = product(range(expected.shape[-1]), BANDS)
     rules = [Rule(horizon * every.long(), band * every.double(), every) for horizon, band in choices]
-    tried = [market.score(follow_rule(market, "validation", expected, rule)) for rule in rules]
-    best = torch.stack([scores["total_return"] for scores in tried]).argmax(0, keepdim=True)
+    tried, at_once = [], max(BATCH[expected.device.type] // expected[..., 0].numel(), 1)
+    for first in range(0, len(rules), at_once):
+        plans = [follow_rule(market, "validation", expected, rule) for rule in rules[first : first + at_once]]
+        tried.append(market.score(torch.cat(plans)))
+    best = torch.cat([each["total_return"] for each in tried]).view(len(rules), -1).argmax(0, keepdim=True)
 
     def chosen(options: list[Tensor]) -> Tensor:
-        return torch.stack(options).gather(0, best)[0]
+        return torch.cat(options).view(len(rules), -1).gather(0, best)[0]
 
     scores = {name: chosen([each[name] for each in tried]) for name in tried[0]}
     trade = (scores["total_return"] > 0) & (market.t_statistic(scores["sharpe"]) >= evidence)

@@ -11,7 +11,7 @@ from torch.nn import functional
 from foxhunt_lit.data.features import CYCLES
 from foxhunt_lit.forecasters.forecaster import Window
 from foxhunt_lit.forecasters.heads import QuantileHead
-from foxhunt_lit.forecasters.layers import BRISK, Block, InputGate, readout
+from foxhunt_lit.forecasters.layers import BRISK, Block, InputGate, readout, recur
 from foxhunt_lit.forecasters.neural import Epoch, Neural, NeuralSettings, Width
 from foxhunt_lit.forecasters.outcomes import by_member
 from foxhunt_lit.settings import Count, NonNegative
@@ -143,8 +143,7 @@ class TFTSettings(NeuralSettings):
     width: Width = 16
     heads: Count = 2
     steps_per_epoch: Epoch = 8192
-    sparsity: NonNegative = 0.05
-    patience: Count | None = 10
+    sparsity: NonNegative = 0.1
 
 
 class TemporalFusion(nn.Module):
@@ -176,8 +175,8 @@ class TemporalFusion(nn.Module):
         observed, observed_weights = self.observed(self.gate(past), for_selection)
         known, known_weights = self.known(ahead, for_selection)
 
-        encoded, state = self.encoder(observed, (hidden[None], cell[None]))
-        decoded, _ = self.decoder(known, state)
+        encoded, state = recur(self.encoder, observed, (hidden[None], cell[None]))
+        decoded, _ = recur(self.decoder, known, state)
         local = self.after_lstm(torch.cat([encoded, decoded], 1), torch.cat([observed, known], 1))
 
         enriched = self.enrich(local, for_enrichment[:, None])

@@ -9,7 +9,7 @@ from foxhunt_lit.forecasters.book import with_book_features
 from foxhunt_lit.forecasters.forecaster import Window
 from foxhunt_lit.forecasters.heads import DirectionHead, Head
 from foxhunt_lit.forecasters.layers import Block, InputGate, readout
-from foxhunt_lit.forecasters.neural import Depth, Neural, NeuralSettings, Width
+from foxhunt_lit.forecasters.neural import Depth, Neural, NeuralSettings
 from foxhunt_lit.settings import Count
 
 
@@ -20,7 +20,8 @@ class BilinearNormalisation(nn.Module):
         super().__init__()
         self.feature_gain, self.feature_bias = nn.Parameter(torch.ones(features)), nn.Parameter(torch.zeros(features))
         self.step_gain, self.step_bias = nn.Parameter(torch.ones(steps, 1)), nn.Parameter(torch.zeros(steps, 1))
-        self.mix = nn.Parameter(torch.full((2,), 0.5))
+        # Standardising along time wipes out a feature's level, so that part starts small.
+        self.mix = nn.Parameter(torch.tensor([0.1, 1.5]))
 
     def forward(self, window: Tensor) -> Tensor:
         along_time = functional.layer_norm(window.mT, window.shape[1:2], eps=1e-4).mT
@@ -52,8 +53,7 @@ class AttentionLayer(Block):
 
 
 class TLOBSettings(NeuralSettings):
-    window: Window = 8
-    width: Width = 16
+    window: Window = 4
     depth: Depth = 1
     heads: Count = 1
 

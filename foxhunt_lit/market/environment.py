@@ -107,18 +107,21 @@ class MarketEnvironment:
         return self.score(self.plan(policy, self.stretches["validation"].rows()[0]))
 
     def score(self, plan: Tensor) -> dict[str, Tensor]:
-        """Each member trades its validation period from flat, with the symbols equally weighted."""
-        rows, real = self.stretches["validation"].rows()
-        members, symbols, _ = rows.shape
-        plan, rows, real = plan.flatten(0, 1), rows.flatten(0, 1), real.flatten(0, 1)
+        """Each member trades its validation period from flat, with the symbols equally weighted.
+
+        Several plans may be laid end to end along the member axis, and their scores then are too.
+        """
+        members, symbols, plans = *plan.shape[:2], len(plan) // len(self.members)
+        rows, real = (part.repeat(plans, 1, 1).flatten(0, 1) for part in self.stretches["validation"].rows())
+        plan = plan.flatten(0, 1)
         held, action = self.follow(plan, rows, real)
         side, gain, holding = self._trade(rows, held, action)
         net = net_returns(self.holdings[holding], side * real, gain, torch.where(real, self.growth[rows], 1.0))
 
-        moment = self.moment[rows].view(members, -1) - self.validation_start[:, None]
+        moment = self.moment[rows].view(members, -1) - self.validation_start.repeat(plans)[:, None]
         mix = net.new_zeros(members, self.longest_validation)
         mix.scatter_add_(1, moment * real.view(members, -1), net.view(members, -1) / symbols)
-        bars = self.validation_bars
+        bars = self.validation_bars.repeat(plans)
         mean = mix.sum(1) / bars
         deviation = ((mix.square().sum(1) - bars * mean**2) / (bars - 1)).sqrt()
         return {

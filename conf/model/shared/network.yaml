@@ -12,5 +12,5 @@ sparsity: 0.2 # shuts the gates of useless features
 dropout: 0.0
 max_grad_norm: 1.0
 averaging: 0.99 # forecasts come from a moving average of the weights
-patience: 5 # validations with no improvement before a member stops; or null
+patience: 10 # validations with no improvement before a member stops; or null
 compile: auto # on CUDA, when the job is long enough to repay it; or true, or false
