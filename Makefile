@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup train test test-cluster lint learn bench bench-dqn bench-tft bench-memory bench-sweep
+.PHONY: setup train test test-cluster lint learn bench bench-dqn bench-tft bench-memory bench-load bench-sweep
 
 setup: .venv/ready
 
@@ -37,6 +37,9 @@ learn: setup
 
 bench-memory: setup
 	$(BIN)/python -m benchmarks.memory $(ARGS)
+
+bench-load: setup
+	$(BIN)/python -m benchmarks.load
 
 bench-sweep: setup
 	$(BIN)/python -m benchmarks.sweep $(ARGS)

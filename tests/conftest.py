@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ["FOXHUNT_CACHE"] = "off"
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 

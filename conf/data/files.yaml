@@ -1,9 +1,18 @@
 _target_: foxhunt_lit.BarFiles
 path: null # a file, folder or glob; null is the sample series, NASDAQ daily bars
 symbol: null # one or a list; null is all of them
-timezone: UTC # of times that carry none
-time_format: null # such as "%d/%m/%Y %H:%M"; ISO and epoch times need none
-columns: {} # such as {close: Last}
 extra_features: [] # your own columns, taken as known at the bar's close
-resample: null # such as 5min
+resample: null # such as 5min, 500ticks, 1000volume or 5e6dollars
 bad_rows: refuse # or drop
+adjust: true # use the adjusted close, where there is one
+roll: auto # join a root's contracts into one series; or true, or false
+levels: 10 # of an order book
+publisher: null # one Databento publisher_id; null merges them
+
+timezone: UTC # of times that carry none
+# These are worked out from the file. Set one where it is ambiguous.
+columns: {} # such as {close: Last}
+time_format: null # such as "%d/%m/%Y %H:%M", or excel
+day_first: null
+repeated_hour: null # first or second, when the clocks go back
+decimal: null # point or comma

@@ -11,3 +11,4 @@ model:
   state_size: 16
   dropout: 0.1
   lr: 0.001
+  sparsity: 0.2

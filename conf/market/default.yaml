@@ -7,3 +7,18 @@ slippage_bps: 0.5
 tick_size: null # null finds it from the earliest prices; 0 means no grid
 targets: [-1.0, -0.5, 0.0, 0.5, 1.0]
 symbols: {} # such as {ES: {fee_bps: 0.1}}
+weights: equal # or inverse_volatility, or such as {ES: 2, NQ: 1}
+carry_long: 0.0 # a year's rate on the value held, such as 0.05
+carry_short: 0.0
+
+contracts: null # sizes in contracts: this many at a target of 1. It needs the next two
+capital: null
+multiplier: null # a contract's value for each point of price
+fee_per_contract: 0.0 # these three add to the costs above
+half_spread_ticks: null
+slippage_ticks: 0.0
+
+timezone: UTC # of the hours below
+session: null # such as 09:30-16:00
+flat_at_close: false
+no_fills: [] # such as [16:55-17:15]

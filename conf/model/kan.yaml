@@ -7,3 +7,4 @@ window: 2
 width: 8
 depth: 1 # hidden layers
 intervals: 5 # of each spline's grid
+lr: 0.006

@@ -7,3 +7,4 @@ window: 4 # small for a CPU
 width: 32
 depth: 1 # pairs of layers: one over time, one over features
 heads: 1
+sparsity: 0.2

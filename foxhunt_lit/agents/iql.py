@@ -16,7 +16,7 @@ from foxhunt_lit.compute import streams
 from foxhunt_lit.compute.network import MLP
 from foxhunt_lit.data.datamodule import WalkForward
 from foxhunt_lit.errors import InputError
-from foxhunt_lit.market.actions import AGGRESSIVE, MARKET, Actions
+from foxhunt_lit.market.actions import Actions
 from foxhunt_lit.market.behaviours import simple_behaviours
 from foxhunt_lit.market.costs import Market
 from foxhunt_lit.market.decision_file import read_log
@@ -157,7 +157,6 @@ class IQL(Agent):
         self._follow_log, self._loss = self.fuse(follow_log), self.fuse(implicit_loss)
         self._follow_up = self.fuse(Networks.follow_up)
         self.reader = Reader(self._logbook, self.members, self.settings.episode_length, self.home)
-        self._flat = torch.tensor([self.market.flat, MARKET, AGGRESSIVE][: len(sizes)], device=self.home)
 
         each = enumerate(self.networks.each)
         weights = torch.cat([network.initial(self.random_key(NETWORKS, index), 0.01) for index, network in each], 1)
@@ -169,7 +168,9 @@ class IQL(Agent):
 
     def act(self, weights: Tensor, observation: Tensor) -> Tensor:
         logits = self.networks.policy(self.networks.split(weights)[0], observation)
-        return torch.where(self.reader.has_log[..., None], categorical.most_likely(logits, self.sizes), self._flat)
+        return torch.where(
+            self.reader.has_log[..., None], categorical.most_likely(logits, self.sizes), self.market.close_out
+        )
 
     def collect(self) -> None:
         place, state, taken = self.place, self.state, []

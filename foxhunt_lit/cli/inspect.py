@@ -1,7 +1,8 @@
 """`foxhunt inspect`."""
 
 import json
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 import typer
 
@@ -18,29 +19,41 @@ def command(
     from foxhunt_lit.data.overview import overview
     from foxhunt_lit.experiment.config import parse_source
     from foxhunt_lit.experiment.overrides import compose, quoted
+    from foxhunt_lit.market.costs import Market
     from foxhunt_lit.market.grid import find_tick
+    from foxhunt_lit.settings import build
 
     for setting in settings or []:
-        if not setting.lstrip("+").startswith("data."):
+        if not setting.lstrip("+").startswith(("data.", "market.", "market=")):
             raise InputError(f"inspect takes one path and data.KEY=VALUE settings, not {setting}.\nQuote a glob.")
-    history = parse_source(compose("backtest", [*(settings or []), f"data.path={quoted(path)}"])["data"]).load()
-    report = overview(history)
+    config = compose("backtest", [*(settings or []), f"data.path={quoted(path)}"])
+    history = parse_source(config["data"]).load(
+        any_sign=build(Market, config["market"], "market").contracts is not None
+    )
+    training = overview(history)
     if as_json:
-        print(json.dumps(report, indent=2, allow_nan=False))
+        report = {"symbols": history.own, "training": training["symbols"], "readings": history.readings}
+        print(json.dumps(report | {"warnings": training["warnings"]}, indent=2, allow_nan=False))
         return
+
+    headings = ["first (UTC)", "last (UTC)", "rows", "a year", "last close"]
+    terminal.show_table(["in the files", *headings], [_row(*each) for each in history.own.items()], left=3)
     rows = [
-        [
-            bars.symbol,
-            *(facts[key][:19].replace("T", " ") for key in ("first_ts", "last_ts")),
-            f"{facts['rows']:,}",
-            f"{facts['bars_per_year']:,.0f}" if facts["bars_per_year"] else "n/a",
-            f"{facts['last_close']:.8g}",
-            f"{tick:g}" if (tick := find_tick(bars)) else "none",
-        ]
-        for bars, facts in zip(history.symbols, report["symbols"].values(), strict=True)
+        [*_row(bars.symbol, facts), f"{facts['gaps']:,}", f"{tick:g}" if (tick := find_tick(bars)) else "none"]
+        for bars, facts in zip(history.symbols, training["symbols"].values(), strict=True)
     ]
-    terminal.show_table(["symbol", "first (UTC)", "last (UTC)", "bars", "a year", "last close", "tick"], rows, left=3)
+    terminal.show_table(["for training", *headings, "gaps", "tick"], rows, left=3)
     for reading in history.readings:
         terminal.say("read", reading, terminal.out)
-    for warning in report["warnings"]:
+    for warning in training["warnings"]:
         terminal.warn(warning)
+
+
+def _row(symbol: str, facts: Mapping[str, Any]) -> list[str]:
+    return [
+        symbol,
+        *(facts[key][:19].replace("T", " ") for key in ("first_ts", "last_ts")),
+        f"{facts['rows']:,}",
+        f"{facts['bars_per_year']:,.0f}" if facts["bars_per_year"] else "n/a",
+        "n/a" if facts["last_close"] is None else f"{facts['last_close']:.8g}",
+    ]

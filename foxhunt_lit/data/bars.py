@@ -1,10 +1,11 @@
 """Bars: the one form that every source of prices takes."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,16 +17,20 @@ SECOND = 10**9
 DAY = 86_400 * SECOND
 YEAR = 365.25 * DAY
 FIELDS = ("open", "high", "low", "close", "volume")
+OPTIONAL = ("book", "factor", "roll", "funding")
+EARLIEST_BARS = 100
 
 
 def iso(time: int) -> str:
     """Nanoseconds since 1970 as an ISO time in UTC."""
-    return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=int(time) // 1000)).isoformat()
+    microseconds, rest = divmod(int(time), 1000)
+    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=microseconds)
+    return moment.isoformat(timespec="microseconds").replace("+", f"{rest:03}+") if rest else moment.isoformat()
 
 
 def bars_per_year(times: Ints) -> float | None:
-    """The rate at which these bars arrived, nights and weekends included. None for a single bar."""
-    return (len(times) - 1) * YEAR / float(times[-1] - times[0]) if len(times) > 1 else None
+    """The rate at which these bars arrived, nights and weekends included. None if no time passes."""
+    return (len(times) - 1) * YEAR / float(times[-1] - times[0]) if times[-1] > times[0] else None
 
 
 @dataclass(frozen=True)
@@ -40,13 +45,62 @@ class Bars:
     close: Floats
     volume: Floats
     extra: Mapping[str, Floats] = field(default_factory=dict)
+    book: Floats | None = None
+    """At each close: [bar, level, part], as in book.py."""
+    factor: Floats | None = None
+    """What the quoted prices were multiplied by, to take out splits, dividends or rolls."""
+    roll: Floats | None = None
+    """How many times the contract changed since the close before."""
+    funding: Floats | None = None
+    """The share of its value that a long position pays, and a short one gets, for being held into each bar."""
+    signed: bool = False
+    """Whether some price is at or below zero."""
+
+    @staticmethod
+    def of(symbol: str, columns: Mapping[str, Any], signed: bool = False) -> "Bars":
+        extra = {name.removeprefix("extra/"): each for name, each in columns.items() if name.startswith("extra/")}
+        return Bars(
+            symbol, **{name: each for name, each in columns.items() if "/" not in name}, extra=extra, signed=signed
+        )
+
+    @staticmethod
+    def joined(parts: Sequence["Bars"]) -> "Bars":
+        """End to end, with the columns that all of them have."""
+        tables = [part.columns() for part in parts]
+        if len(parts) == 1:
+            return parts[0]
+        shared = [name for name in tables[0] if all(name in table for table in tables)]
+        return Bars.of(parts[0].symbol, {name: np.concatenate([table[name] for table in tables]) for name in shared})
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """Every array that it has, with the user's as extra/NAME."""
+        own = {name: getattr(self, name) for name in ("time", *FIELDS)}
+        own |= {f"extra/{name}": values for name, values in self.extra.items()}
+        return own | {name: values for name in OPTIONAL if (values := getattr(self, name)) is not None}
 
     def __len__(self) -> int:
         return len(self.time)
 
     def __getitem__(self, rows: slice | Ints) -> "Bars":
-        columns = {name: getattr(self, name)[rows] for name in ("time", *FIELDS)}
-        return replace(self, **columns, extra={name: values[rows] for name, values in self.extra.items()})
+        return Bars.of(self.symbol, {name: values[rows] for name, values in self.columns().items()}, self.signed)
+
+    @property
+    def usual_gap(self) -> int:
+        """The time from one bar to the next, judged by the earliest, so that later bars cannot change it."""
+        gaps = np.sort(np.diff(self.time[:EARLIEST_BARS]))
+        return int(gaps[(len(gaps) - 1) // 2]) if len(gaps) else 1
+
+    @property
+    def unit(self) -> float:
+        """If `signed`, a return is a change as a share of this: the size of the first bar's prices."""
+        return float(max(abs(self.high[0]), abs(self.low[0])) or 1)
+
+    def positive(self, unit: float) -> "Bars":
+        """If `signed`, bars whose log returns are these bars' changes over `unit`. Otherwise these bars."""
+        if not self.signed:
+            return self
+        prices = {name: np.exp((getattr(self, name) / unit).clip(-300, 300)) for name in FIELDS[:4]}
+        return replace(self, **prices, signed=False)
 
 
 @dataclass(frozen=True)
@@ -63,6 +117,10 @@ class History:
     """How the files were understood."""
     timezone: str = "UTC"
     """Of times that carry none, in the bars' files and in others that refer to them."""
+    by_the_clock: bool = True
+    """False for bars of so many ticks, units or dollars, whose stamps do not say when they end."""
+    own: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """Facts about the files' own symbols, before any were rolled, adjusted or made into bars."""
 
     @cached_property
     def timeline(self) -> Ints:
@@ -79,7 +137,7 @@ class History:
         """A hash of the values, the same however the file was named or saved."""
         digest = hashlib.sha256()
         for bars in self.symbols:
-            for column in (bars.time, *(getattr(bars, name) for name in FIELDS), *bars.extra.values()):
+            for column in bars.columns().values():
                 digest.update(np.ascontiguousarray(column).data)
         return digest.hexdigest()[:16]
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from foxhunt_lit.data import cache
 from foxhunt_lit.data.bars import FIELDS, History, Ints, iso
 from foxhunt_lit.data.features import feature_names, features
 from foxhunt_lit.data.folds import Fold, Folds
@@ -58,7 +59,7 @@ class WalkForward(lightning.LightningDataModule):
         self.feature_names = feature_names(history.symbols[0])
         self.rows = _rows(history, self.folds, horizon)
         """For each period, every fold's and symbol's first row and the row after its last: [fold, symbol, 2]."""
-        self.features = torch.from_numpy(np.concatenate([features(bars) for bars in history.symbols]))
+        self.features = torch.from_numpy(_features(history))
         self.prices = torch.from_numpy(np.stack([history.column(name) for name in FIELDS], axis=-1))
         self.scaler = _fit_scaler(self.features, self.rows["train"])
         self._regimes: dict[str, np.ndarray] = {}
@@ -117,6 +118,22 @@ class WalkForward(lightning.LightningDataModule):
                 "rows": int((stop - start).sum()),
             }
         return periods
+
+
+def _features(history: History) -> np.ndarray:
+    by_depth = {0 if bars.book is None else bars.book.shape[1]: bars.symbol for bars in history.symbols}
+    if len(by_depth) > 1:
+        depths = " and ".join(f"{symbol} has {depth}" for depth, symbol in by_depth.items())
+        raise InputError(f"order books differ in their levels: {depths}.\nTrain on one kind, or set data.levels.")
+
+    def make() -> dict[str, np.ndarray]:
+        parts = [features(bars) for bars in history.symbols]
+        return {"features": parts[0] if len(parts) == 1 else np.concatenate(parts)}
+
+    if 8 * len(FIELDS) * history.offsets[-1] < cache.FEWEST_BYTES:
+        return make()["features"]
+    shapes = [(len(bars), bars.signed, list(bars.columns())) for bars in history.symbols]
+    return cache.cached(f"features {history.fingerprint} {shapes}", make)["features"]
 
 
 def _rows(history: History, folds: list[Fold], horizon: int) -> dict[Period, Ints]:

@@ -7,7 +7,15 @@ from pydantic import AfterValidator
 
 from foxhunt_lit.data.bars import DAY, SECOND
 
-UNITS = {"s": SECOND, "min": 60 * SECOND, "h": 3600 * SECOND, "d": DAY, "w": 7 * DAY, "y": 365 * DAY}
+UNITS = {
+    "ms": SECOND // 1000,
+    "s": SECOND,
+    "min": 60 * SECOND,
+    "h": 3600 * SECOND,
+    "d": DAY,
+    "w": 7 * DAY,
+    "y": 365 * DAY,
+}
 LONGEST = 200 * UNITS["y"]
 
 

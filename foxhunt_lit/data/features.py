@@ -13,34 +13,39 @@ from foxhunt_lit.data import rolling
 from foxhunt_lit.data.bars import DAY, Bars, Floats
 
 Named = Iterator[tuple[str, Floats]]
+MEMORY, PIECE = 256, 2**15
 CYCLES = {"day": DAY, "week": 7 * DAY}
 
 
 def feature_names(bars: Bars) -> list[str]:
-    return [name for name, _ in _columns(bars[:1])]
+    return [name for name, _ in _columns(bars[:1], bars)]
 
 
 def features(bars: Bars) -> NDArray[np.float32]:
     """The built-in features, then the user's own columns: [bar, feature]."""
     table = np.empty((len(bars), len(feature_names(bars))), np.float32)
-    for index, (_, values) in enumerate(_columns(bars)):
-        table[:, index] = values
+    # No feature looks further back than MEMORY, so the work is done in pieces that stay in the processor's cache.
+    for start in range(0, len(bars), PIECE):
+        earlier = min(start, MEMORY)
+        columns = [values[earlier:] for _, values in _columns(bars[start - earlier : start + PIECE], bars)]
+        table[start : start + PIECE] = np.stack(columns).T
     return table
 
 
 def feature_groups(bars: Bars) -> dict[str, str]:
     """The kind of each feature, by its name."""
-    return {name: group for group, columns in _groups(bars[:1]).items() for name, _ in columns}
+    return {name: group for group, columns in _groups(bars[:1].positive(bars.unit)).items() for name, _ in columns}
 
 
 def recent_volatility(bars: Bars) -> tuple[Floats, Floats]:
     """Each bar's log return, and the root mean square of the last 60."""
-    returns = np.log(bars.close / rolling.lag(bars.close, 1, bars.close[0]))
+    close = bars.positive(bars.unit).close
+    returns = np.log(close / rolling.lag(close, 1, close[0]))
     return returns, np.sqrt(rolling.mean(returns**2, 60))
 
 
-def _columns(bars: Bars) -> Named:
-    return chain(*_groups(bars).values())
+def _columns(piece: Bars, whole: Bars) -> Named:
+    return chain(*_groups(piece.positive(whole.unit)).values())
 
 
 def _groups(bars: Bars) -> dict[str, Named]:
@@ -53,6 +58,7 @@ def _groups(bars: Bars) -> dict[str, Named]:
         "trend": _trend(bars.close, volatility),
         "oscillators": _oscillators(bars, returns),
         "calendar": _calendar(bars),
+        "book": _book(bars.book) if bars.book is not None else iter(()),
         "extra": ((f"extra/{name}", values) for name, values in bars.extra.items()),
     }
 
@@ -114,3 +120,13 @@ def _calendar(bars: Bars) -> Named:
         angle = 2 * np.pi * (bars.time % period / period)
         yield f"{name}_sin", np.sin(angle)
         yield f"{name}_cos", np.cos(angle)
+
+
+def _book(book: Floats) -> Named:
+    bid, ask, bid_size, ask_size = book.transpose(2, 1, 0)
+    spread = ask[0] - bid[0]
+    usual, imbalance = rolling.mean(spread, 200), _contrast(bid_size[0], ask_size[0])
+    yield "book/imbalance", imbalance
+    yield "book/depth_imbalance", _contrast(bid_size.sum(0), ask_size.sum(0))
+    yield "book/microprice", ratio(imbalance * spread / 2, usual)
+    yield "book/spread_to_200", _contrast(spread, usual)

@@ -50,7 +50,8 @@ class Synthetic(Settings):
             raise ValueError("data.bars of data.bar_size may span at most 200 years")
         return self
 
-    def load(self) -> History:
+    def load(self, any_sign: bool = False) -> History:
+        """`any_sign` is as for files, and changes nothing: these prices are all above zero."""
         return History(tuple(self.plant(index)[0] for index in range(self.symbols)), f"synthetic-{self.edge}")
 
     def plant(self, symbol: int = 0) -> tuple[Bars, Floats]:

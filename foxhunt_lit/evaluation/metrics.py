@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from foxhunt_lit.data.bars import Floats, Ints
-from foxhunt_lit.market.ledger import Account
+from foxhunt_lit.market.ledger import Account, shares
 
 Metrics = dict[str, float | None]
 
 
 @dataclass(frozen=True)
 class Mix:
-    """Accounts weighted equally, at every time at which one of them has a bar. A closed market returns zero."""
+    """Accounts by their weights, at every time at which one of them has a bar. A closed market returns zero."""
 
     time: Ints
     fold: Ints
@@ -26,8 +26,11 @@ class Mix:
     def of(accounts: Sequence[Account]) -> "Mix":
         times = np.concatenate([account.time for account in accounts])
         time, first, moment = np.unique(times, return_index=True, return_inverse=True)
+        weights = shares(accounts)
         net, traded, cost = (
-            np.bincount(moment, np.concatenate([getattr(account, name) for account in accounts])) / len(accounts)
+            np.bincount(moment, weights * np.concatenate([getattr(account, name) for account in accounts])).astype(
+                float
+            )
             for name in ("net", "traded", "cost")
         )
         return Mix(time, np.concatenate([account.decisions.fold for account in accounts])[first], net, traded, cost)

@@ -96,10 +96,22 @@ def _figures(metrics: Mapping[str, Any]) -> list[str]:
 
 
 def _costs(costs: Mapping[str, Any]) -> str:
-    by_tick = costs["spread_assumed"] and costs["half_tick_bps"] > costs["half_spread_bps"]
-    spread = f"{costs['half_tick_bps']:.2g} bp (half a tick)" if by_tick else f"{costs['half_spread_bps']:g} bp"
-    tick = f"tick {costs['tick_size']:g}" if costs["tick_size"] else "no tick"
-    return (
-        f"{costs['symbol']}: fee {costs['fee_bps']:g} bp, maker {costs['maker_fee_bps']:g} bp, "
-        f"half spread {spread}, slippage {costs['slippage_bps']:g} bp, {tick}"
-    )
+    """Summaries from earlier releases lack the keys that are looked up with `get`."""
+    spread = _sum(costs["half_spread_bps"], costs.get("half_spread_ticks"), "ticks")
+    if costs.get("spread_from_book"):
+        spread = "from the book"
+    elif costs["spread_assumed"] and costs["half_tick_bps"] > costs["half_spread_bps"]:
+        spread = f"{costs['half_tick_bps']:.2g} bp (half a tick)"
+    fee, maker = (_sum(costs[key], costs.get("fee_per_contract"), "a contract") for key in ("fee_bps", "maker_fee_bps"))
+    slippage = _sum(costs["slippage_bps"], costs.get("slippage_ticks"), "ticks")
+    parts = [f"fee {fee}", f"maker {maker}", f"half spread {spread}", f"slippage {slippage}"]
+    parts.append(f"tick {costs['tick_size']:g}" if costs["tick_size"] else "no tick")
+    if costs.get("carry_long") or costs.get("carry_short"):
+        parts.append(f"carry {costs['carry_long']:.2%} long and {costs['carry_short']:.2%} short")
+    if costs.get("contracts"):
+        parts.append(f"{costs['contracts']} contracts of {costs['multiplier']:g} a point on {costs['capital']:,.0f}")
+    return f"{costs['symbol']}: {', '.join(parts)}"
+
+
+def _sum(bps: float, other: float | None, unit: str) -> str:
+    return " + ".join([*[f"{bps:g} bp"] * bool(bps or not other), *([f"{other:g} {unit}"] if other else [])])

@@ -27,7 +27,14 @@ def summarise(tape: Tape, accounts: Sequence[Account]) -> dict[str, Any]:
     def fold_summary(fold: int) -> dict[str, Any]:
         times = mix.time[mix.fold == fold]
         period = {"first_ts": iso(times[0]), "last_ts": iso(times[-1]), "bars": len(times)}
-        return {"fold": fold, "test": period | mix.metrics(annual, fold), "buy_and_hold": held.metrics(annual, fold)}
+        own = tape.weights[min(fold, len(tape.weights) - 1)] / len(history.symbols)
+        weights = {bars.symbol: float(weight) for bars, weight in zip(history.symbols, own, strict=True)}
+        return {
+            "fold": fold,
+            "weights": weights,
+            "test": period | mix.metrics(annual, fold),
+            "buy_and_hold": held.metrics(annual, fold),
+        }
 
     return {
         "data": _about(history),
@@ -38,7 +45,7 @@ def summarise(tape: Tape, accounts: Sequence[Account]) -> dict[str, Any]:
         "regimes": by_regime(history, accounts),
         "baselines": {"buy_and_hold": held.metrics(annual)},
         "verdict": None,
-        "warnings": [*(warning for costs in tape.costs for warning in costs.warnings), *_warnings(tape, accounts)],
+        "warnings": [*tape.warnings, *_warnings(tape, accounts)],
     }
 
 

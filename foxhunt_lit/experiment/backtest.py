@@ -5,11 +5,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from foxhunt_lit.data.bars import History, Ints
 from foxhunt_lit.data.readers.files import BarFiles
 from foxhunt_lit.evaluation.summary import summarise
 from foxhunt_lit.experiment import record
 from foxhunt_lit.experiment.config import Config, assumed_costs, parse_source, resolve_source
 from foxhunt_lit.experiment.folder import FORMAT_VERSION, RunFolder, require_unused, write_yaml
+from foxhunt_lit.market.actions import Decisions
 from foxhunt_lit.market.costs import Market
 from foxhunt_lit.market.decision_file import read_decisions
 from foxhunt_lit.market.fills import Tape
@@ -33,11 +37,15 @@ def backtest(config: Config, given: Iterable[str], decisions_file: Path, out: Pa
     tracking = build(Tracking, sections.tracking, "tracking")
     require_unused(out)
     assert isinstance(source, BarFiles)
-    history = source.load()
-    tape = Tape(history, market)
-    accounts = [run_account(tape, each) for each in read_decisions(decisions_file, history, source.timezone)]
+    history = source.load(any_sign=market.contracts is not None)
+    decisions = read_decisions(decisions_file, history, source.timezone)
+    tape = Tape(history, market, training=_before_any(decisions, history))
+    accounts = [run_account(tape, each) for each in decisions]
     summary = {"model": "backtest", "device": "cpu", **summarise(tape, accounts)}
-    summary |= {"assumed_costs": assumed_costs(market, given), "timing": {"seconds": time.perf_counter() - began}}
+    summary |= {
+        "assumed_costs": assumed_costs(market, history, given),
+        "timing": {"seconds": time.perf_counter() - began},
+    }
     if left_out := len(history.symbols) - len({account.decisions.symbol for account in accounts}):
         summary["warnings"].append(f"{left_out} of {len(history.symbols)} symbols have no decisions and are left out.")
 
@@ -55,3 +63,10 @@ def backtest(config: Config, given: Iterable[str], decisions_file: Path, out: Pa
         record.keep(summary, {"ledger": ledger_table(accounts, history)}, folder, run)
     record.show(summary, folder, store.uri)
     return summary
+
+
+def _before_any(decisions: list[Decisions], history: History) -> Ints:
+    """The rows up to the first decision, which stand in for a training period: [1, symbol, 2]."""
+    first = history.column("time")[[each.row[0] for each in decisions]].min()
+    counts = [np.searchsorted(bars.time, first) for bars in history.symbols]
+    return np.column_stack([history.offsets[:-1], history.offsets[:-1] + counts])[None]

@@ -1,5 +1,6 @@
 """A run's config, checked. Nothing here needs torch until a model is built."""
 
+import copy
 import inspect
 import json
 from collections.abc import Iterable, Mapping
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from foxhunt_lit.data.bars import History
 from foxhunt_lit.data.folds import Folds
 from foxhunt_lit.data.readers.files import BarFiles
 from foxhunt_lit.data.synthetic import Synthetic
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
 Config = Mapping[str, Any]
 COST_KEYS = ("fee_bps", "maker_fee_bps", "half_spread_bps", "slippage_bps")
+BEFORE_THEY_EXISTED = {"data.adjust": False, "data.roll": False, "market.no_fills": []}
 INSTEAD = {
     "gradient_clip_val": "Each member is clipped alone: set model.max_grad_norm.",
     "accumulate_grad_batches": "Set model.batch_size, and for a network forecaster a smaller model.micro_batch.",
@@ -118,6 +121,9 @@ class RunConfig:
     def model_name(self) -> str:
         return str(self.model["_target_"]).rpartition(".")[2].lower()
 
+    def load(self) -> History:
+        return self.data.load(any_sign=self.market.contracts is not None)
+
     def build_model(self, **changes: Any) -> "Model":
         from foxhunt_lit.training import recipes
 
@@ -151,10 +157,24 @@ def resolve_source(source: BarFiles | Synthetic) -> dict[str, Any]:
     return section
 
 
-def assumed_costs(market: Market, given: Iterable[str]) -> list[str]:
+def assumed_costs(market: Market, history: History, given: Iterable[str]) -> list[str]:
     """The cost keys that came from a preset, where `given` holds the keys that the user set."""
-    own = {*given, *(["market.half_spread_bps"] if market.half_spread_bps is not None else [])}
-    return [key for key in COST_KEYS if f"market.{key}" not in own]
+    spread_known = not any(costs.spread_assumed and not costs.spread_from_book for costs in market.costs(history))
+    own = {*given, *(["market.half_spread_bps"] if spread_known else [])}
+    keys = list(COST_KEYS)
+    if market.contracts is not None:
+        keys = ["fee_per_contract", "slippage_ticks", *(key for key in keys if getattr(market, key) != 0)]
+    return [key for key in keys if f"market.{key}" not in own]
+
+
+def as_when_saved(config: Config, saved: Config, given: Iterable[str] = ()) -> dict[str, Any]:
+    """`config`, with the settings that are newer than format 1 as the saved run or study had them, unless `given`."""
+    config = copy.deepcopy(dict(config))
+    for key in BEFORE_THEY_EXISTED.keys() - set(given):
+        section, name = key.split(".")
+        if section != "data" or "path" in config["data"]:
+            config[section][name] = saved.get(section, {}).get(name, BEFORE_THEY_EXISTED[key])
+    return config
 
 
 def target_of(section: Config, name: str) -> Any:

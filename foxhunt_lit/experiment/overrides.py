@@ -21,7 +21,7 @@ from foxhunt_lit.terminal import hide_passwords
 PACKAGE = Path(__file__).resolve().parents[1]
 GROUPS = ("model", "data", "folds", "market", "trainer", "tracking", "experiment", "study.sampler", "study.pruner")
 TEXT_KEYS = re.compile(
-    r"model\.([\w.]+\.)?(log|target)|out|resume|sweep|study\.(name|storage)|tracking\.\w+|data\.(path|symbol|time_format|columns\.\w+)"
+    r"market\.session|model\.([\w.]+\.)?(log|target)|out|resume|sweep|study\.(name|storage)|tracking\.\w+|data\.(path|symbol|time_format|columns\.\w+)"
 )
 
 

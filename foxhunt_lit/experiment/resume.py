@@ -7,7 +7,7 @@ from pathlib import Path
 from foxhunt_lit import terminal
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.experiment import record
-from foxhunt_lit.experiment.config import Config, RunConfig
+from foxhunt_lit.experiment.config import Config, RunConfig, as_when_saved
 from foxhunt_lit.experiment.folder import RunFolder, read_stored
 from foxhunt_lit.experiment.runner import Job, Origin, train_and_show
 from foxhunt_lit.settings import dotted
@@ -39,7 +39,9 @@ def resume(config: Config, given: Sequence[str]) -> None:
     saved["tracking"]["uri"] = _still_usable(saved["tracking"]["uri"], "tracking.uri" in given)
 
     # Parsing gives any setting that is newer than the run its default.
-    asked, saved = (RunConfig.parse(each).resolved() for each in (config, saved))
+    asked, saved = (
+        RunConfig.parse(each).resolved() for each in (as_when_saved(config, saved, given), as_when_saved(saved, saved))
+    )
     for key in given:
         if key in MAY_CHANGE:
             section, name = key.split(".")

@@ -55,10 +55,11 @@ class Job:
             require_unused(config.out)
         device, model = choose_device(config.trainer.accelerator, config.trainer.card), config.build_model()
         model.choose_path(torch.device(device.accelerator, device.index), config.trainer.max_epochs, config.folds.count)
-        history = config.data.load()
-        config.market.costs(history)
+        history = config.load()
         data = WalkForward(history, config.folds)
-        origin = Origin(model.features(data).feature_names, history.fingerprint, assumed_costs(config.market, given))
+        origin = Origin(
+            model.features(data).feature_names, history.fingerprint, assumed_costs(config.market, history, given)
+        )
         return Job(config, device, data, model, origin)
 
     def continuing(self, origin: Origin) -> "Job":
@@ -151,7 +152,7 @@ def _test(job: Job) -> tuple[dict[str, Any], dict[str, pa.Table]]:
         raise TrainingError("every member went non-finite before its first validation.\nLower model.lr.")
     findings, periods = model.findings(), [model.data.describe(fold) for fold in range(len(job.data.folds))]
     if model.trades:
-        tape = Tape(history, job.config.market)
+        tape = Tape(history, job.config.market, training=model.data.rows["train"])
         accounts = [run_account(tape, decisions) for decisions in model.decisions()[0]]
         summary, stances = summarise(tape, accounts), one_action_warnings(accounts)
         findings.tables["ledger"] = ledger_table(accounts, history)

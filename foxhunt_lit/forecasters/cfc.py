@@ -6,10 +6,12 @@ from torch import Tensor, nn
 from foxhunt_lit.forecasters.heads import QuantileHead
 from foxhunt_lit.forecasters.layers import Block, InputGate, readout
 from foxhunt_lit.forecasters.neural import Depth, Neural, NeuralSettings
+from foxhunt_lit.settings import NonNegative
 
 
 class CfCSettings(NeuralSettings):
     depth: Depth = 1
+    sparsity: NonNegative = 0.2
 
 
 class ClosedFormCell(Block):

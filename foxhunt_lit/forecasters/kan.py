@@ -12,7 +12,7 @@ from foxhunt_lit.forecasters.forecaster import Window
 from foxhunt_lit.forecasters.heads import QuantileHead
 from foxhunt_lit.forecasters.layers import Block, InputGate
 from foxhunt_lit.forecasters.neural import Depth, Neural, NeuralSettings, Width
-from foxhunt_lit.settings import Count
+from foxhunt_lit.settings import Count, Positive
 
 # The grid's ends, in the standard deviations of a feature.
 REACH = 3.0
@@ -44,6 +44,7 @@ class KANSettings(NeuralSettings):
     width: Width = 8
     depth: Depth = 1
     intervals: Annotated[Count, Field(le=256)] = 5
+    lr: Positive = 0.006
 
 
 class KAN(Neural):

@@ -37,7 +37,7 @@ class NeuralSettings(ForecastSettings):
     recompute: Flag = False
     lr: Positive = 0.003
     weight_decay: NonNegative = 0.1
-    sparsity: NonNegative = 0.2
+    sparsity: NonNegative = 0.4
     max_grad_norm: Positive = 1.0
     averaging: BelowOne = 0.99
     patience: Count | None = 10

@@ -71,7 +71,8 @@ def _target(bars: Bars, target: str, horizon: int) -> tuple[Floats, Floats, Floa
         if target == "volatility":
             return _ahead(np.sqrt(rolling.total(returns**2, horizon)), horizon), usual, usual
         # From open to open, since close to close holds a bid-ask bounce that nobody can trade.
-        return _ahead(bars.open, horizon + 1) / _ahead(bars.open, 1) - 1, np.zeros(len(bars)), usual
+        entry, later = _ahead(bars.open, 1), _ahead(bars.open, horizon + 1)
+        return (later - entry) / (bars.unit if bars.signed else entry), np.zeros(len(bars)), usual
     values = bars.extra[target] if target in bars.extra else getattr(bars, target)
     centre = rolling.mean(values, COLUMN_SPAN)
     scale = rolling.mean(np.abs(values - centre), COLUMN_SPAN)

@@ -113,6 +113,8 @@ class TGGN(Neural):
             raise InputError(
                 f"tggn takes at most {MOST_SYMBOLS} symbols, and there are {count}.\nChoose with data.symbol."
             )
+        if count > 1 and not data.history.by_the_clock:
+            raise InputError("tggn cannot align bars that end at unknown times.\nMake data.resample a duration.")
         return super().features(data)
 
     def make_body(self, features: int, horizons: int) -> nn.Module:

@@ -10,7 +10,7 @@ from foxhunt_lit.forecasters.forecaster import Window
 from foxhunt_lit.forecasters.heads import DirectionHead, Head
 from foxhunt_lit.forecasters.layers import Block, InputGate, readout
 from foxhunt_lit.forecasters.neural import Depth, Neural, NeuralSettings
-from foxhunt_lit.settings import Count
+from foxhunt_lit.settings import Count, NonNegative
 
 
 class BilinearNormalisation(nn.Module):
@@ -56,6 +56,7 @@ class TLOBSettings(NeuralSettings):
     window: Window = 4
     depth: Depth = 1
     heads: Count = 1
+    sparsity: NonNegative = 0.2
 
 
 class DualAttention(nn.Module):

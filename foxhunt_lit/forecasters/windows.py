@@ -1,20 +1,10 @@
 """Windows of features, gathered by index on the device. A row here is the last bar that a window sees."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from foxhunt_lit.data.bars import Bars
 from foxhunt_lit.data.datamodule import Scaler, WalkForward
 from foxhunt_lit.data.features import CYCLES
-
-EARLIEST_BARS = 100
-
-
-def usual_gap(bars: Bars) -> int:
-    """The time from one bar to the next, judged by the earliest, so that later bars cannot change it."""
-    gaps = np.sort(np.diff(bars.time[:EARLIEST_BARS]))
-    return int(gaps[(len(gaps) - 1) // 2]) if len(gaps) else 1
 
 
 class Windows:
@@ -27,7 +17,7 @@ class Windows:
         self._back = torch.arange(1 - length, 1, device=device)
         self._offsets = torch.as_tensor(data.history.offsets, device=device)
         self._time = torch.as_tensor(data.history.column("time"), device=device)
-        self._usual_gap = torch.tensor([usual_gap(bars) for bars in symbols], device=device)
+        self._usual_gap = torch.tensor([bars.usual_gap for bars in symbols], device=device)
         self._cycles = torch.tensor(list(CYCLES.values()), device=device)
         self._times = self._time.split([len(bars) for bars in symbols])
 

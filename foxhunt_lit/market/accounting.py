@@ -8,20 +8,27 @@ from torch import Tensor
 from foxhunt_lit.market.scan import scan
 
 
-def settle(exposure: Any, target: Any, side: Any, gain: Any, growth: Any) -> tuple[Any, Any, Any]:
+def settle(
+    exposure: Any, target: Any, side: Any, gain: Any, growth: Any, earns: Any, compounds: bool = True
+) -> tuple[Any, Any, Any]:
     """One bar, on floats or on tensors: the exposure traded, the net return, and the exposure at the close.
 
-    `side` is 0 where nothing filled. An account that loses everything returns -1 and holds nothing.
+    `side` is 0 where nothing filled. The position held earns `earns` for each unit, which is `growth` less 1 and less
+    any carry. An account that loses everything returns -1 and holds nothing. Unless it `compounds`, exposure is
+    measured against a fixed capital.
     """
     shortfall = side * (target - exposure)
     traded = shortfall * (shortfall > 0)
-    net = exposure * (growth - 1) + traded * gain
+    net = exposure * earns + traded * gain
     solvent, ruined = net > -1, net <= -1
     net = net * solvent - 1.0 * ruined
-    return traded, net, (exposure + side * traded) * growth * solvent / (1 + net + ruined)
+    after = (exposure + side * traded) * growth * solvent
+    return traded, net, after / (1 + net + ruined) if compounds else after
 
 
-def net_returns(target: Tensor, side: Tensor, gain: Tensor, growth: Tensor) -> Tensor:
+def net_returns(
+    target: Tensor, side: Tensor, gain: Tensor, growth: Tensor, earns: Tensor, compounds: bool = True
+) -> Tensor:
     """What `settle` gives bar after bar from flat, without a loop over bars or a wait for the host: [lane, time].
 
     A bar maps exposure e to (a e + b) / (c e + d), and such maps compose as matrices. The exception is an order
@@ -29,12 +36,14 @@ def net_returns(target: Tensor, side: Tensor, gain: Tensor, growth: Tensor) -> T
     round before, so the result is exact unless three in a row each hide the next.
     """
     start, trading = target.new_zeros(len(target), 1), side != 0
-    for _ in range(3):
+    # Against a fixed capital, the exposure is the holding.
+    exposure = torch.cat([start, target[:, :-1]], 1)
+    for _ in range(3 * compounds):
         pull = side * gain * trading
-        steps = torch.stack([growth * ~trading, target * growth * trading, growth - 1 - pull, 1 + target * pull], -1)
+        steps = torch.stack([growth * ~trading, target * growth * trading, earns - pull, 1 + target * pull], -1)
         exposure = scan(steps, start, _apply, _compose)
         trading = side * (target - exposure) > 0
-    net = settle(exposure, target, side, gain, growth)[1]
+    net = settle(exposure, target, side, gain, growth, earns, compounds)[1]
     ruins = (net <= -1).int()
     return torch.where(ruins.cumsum(1) > ruins, 0.0, net)
 

@@ -1,18 +1,22 @@
 """The market's settings, and the costs that they come to for each symbol."""
 
+import math
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from foxhunt_lit.data.bars import Bars, History
+from foxhunt_lit.data.bars import EARLIEST_BARS, Bars, History
+from foxhunt_lit.data.readers.zones import Zone
 from foxhunt_lit.errors import InputError
-from foxhunt_lit.market.grid import EARLIEST_BARS, find_tick
-from foxhunt_lit.settings import Name, NonNegative, Number, Settings, suggest
+from foxhunt_lit.market.grid import find_tick
+from foxhunt_lit.market.hours import DAILY, Hours
+from foxhunt_lit.settings import Count, Flag, Name, NonNegative, Number, Positive, Settings, listed, suggest
 
 Cost = Annotated[NonNegative, Field(lt=5000)]
 Rebatable = Annotated[Number, Field(gt=-5000, lt=5000)]
+AnnualRate = Annotated[Number, Field(ge=-10, le=10)]
 
 
 def _distinct(targets: tuple[float, ...]) -> tuple[float, ...]:
@@ -29,12 +33,20 @@ class SymbolCosts(Settings):
     half_spread_bps: Cost | None = None
     slippage_bps: Cost | None = None
     tick_size: NonNegative | None = None
+    carry_long: AnnualRate | None = None
+    carry_short: AnnualRate | None = None
+    contracts: Count | None = None
+    capital: Positive | None = None
+    multiplier: Positive | None = None
+    fee_per_contract: NonNegative | None = None
+    half_spread_ticks: NonNegative | None = None
+    slippage_ticks: NonNegative | None = None
 
 
 class Market(Settings):
-    """Costs in basis points of the value traded, and the exposures that a model may choose.
+    """The costs, the hours, and the exposures that a model may choose. docs/market.md describes each.
 
-    Unless `half_spread_bps` is set, it is `assumed_half_spread_bps` or half a tick, whichever is more.
+    Unless a half spread is set, it is the order book's, or else `assumed_half_spread_bps`, and at least half a tick.
     Unless `tick_size` is set, it is the grid that each symbol's earliest prices lie on; 0 means no grid.
     """
 
@@ -46,6 +58,31 @@ class Market(Settings):
     tick_size: NonNegative | None = None
     targets: Annotated[tuple[Number, ...], AfterValidator(_distinct)] = (-1.0, -0.5, 0.0, 0.5, 1.0)
     symbols: dict[Name, SymbolCosts] = {}
+    weights: Literal["equal", "inverse_volatility"] | dict[Name, NonNegative] = "equal"
+    carry_long: AnnualRate = 0.0
+    carry_short: AnnualRate = 0.0
+
+    contracts: Count | None = None
+    capital: Positive | None = None
+    multiplier: Positive | None = None
+    fee_per_contract: NonNegative = 0.0
+    half_spread_ticks: NonNegative | None = None
+    slippage_ticks: NonNegative = 0.0
+
+    timezone: Zone = "UTC"
+    session: Hours | None = None
+    flat_at_close: Flag = False
+    no_fills: Annotated[tuple[Hours, ...], BeforeValidator(listed)] = ()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.flat_at_close and (self.session is None or 0 not in self.targets):
+            raise ValueError("market.flat_at_close needs a market.session, and 0 among market.targets")
+        if self.contracts is None and any(own.contracts for own in self.symbols.values()):
+            raise ValueError("all symbols are sized in one way, so a symbol's contracts need market.contracts too")
+        if isinstance(self.weights, dict) and not any(self.weights.values()):
+            raise ValueError("market.weights needs a weight above zero")
+        return self
 
     @property
     def holdings(self) -> tuple[float, ...]:
@@ -54,26 +91,79 @@ class Market(Settings):
 
     def costs(self, history: History) -> list["Costs"]:
         known = [bars.symbol for bars in history.symbols]
-        for symbol in self.symbols:
-            if symbol not in known:
-                raise InputError(f"market.symbols names {symbol}, which is not in the data.\n{suggest(symbol, known)}")
+        weighted = self.weights if isinstance(self.weights, dict) else known
+        for key, symbols in (("symbols", self.symbols), ("weights", weighted)):
+            for symbol in set(symbols) - set(known):
+                raise InputError(f"market.{key} names {symbol}, which is not in the data.\n{suggest(symbol, known)}")
+        for symbol in set(known) - set(weighted):
+            raise InputError(f"market.weights has none for {symbol}.\nGive it one, or leave it out with data.symbol.")
         return [self._costs(bars) for bars in history.symbols]
 
     def _costs(self, bars: Bars) -> "Costs":
         own = self.model_copy(update=self.symbols.get(bars.symbol, SymbolCosts()).model_dump(exclude_none=True))
         tick = find_tick(bars) if own.tick_size is None else own.tick_size
-        if own.tick_size and own.tick_size > bars.close[:EARLIEST_BARS].min():
-            raise InputError(f"market.tick_size={tick:g} is above the price of {bars.symbol}.\nGive it in price units.")
+        own._check(bars, tick)
+        assumed = own.half_spread_bps is None and own.half_spread_ticks is None
+        half_spread = own.assumed_half_spread_bps if assumed and bars.book is None else own.half_spread_bps or 0.0
+        quoted = np.abs(bars.close if bars.factor is None else bars.close / bars.factor)
         return Costs(
             symbol=bars.symbol,
             fee_bps=own.fee_bps,
             maker_fee_bps=own.maker_fee_bps,
-            half_spread_bps=own.assumed_half_spread_bps if own.half_spread_bps is None else own.half_spread_bps,
-            spread_assumed=own.half_spread_bps is None,
+            half_spread_bps=half_spread,
+            spread_assumed=assumed,
+            spread_from_book=assumed and bars.book is not None,
             slippage_bps=own.slippage_bps,
             tick_size=tick,
-            half_tick_bps=float(0.5e4 * tick / np.median(bars.close)),
+            half_tick_bps=float(0.5e4 * tick / (np.median(quoted) or bars.unit)),
+            carry_long=own.carry_long,
+            carry_short=own.carry_short,
+            contracts=own.contracts,
+            capital=own.capital or 0.0,
+            multiplier=own.multiplier or 1.0,
+            fee_per_contract=own.fee_per_contract,
+            half_spread_ticks=own.half_spread_ticks or 0.0,
+            slippage_ticks=own.slippage_ticks,
         )
+
+    def _check(self, bars: Bars, tick: float) -> None:
+        name = bars.symbol
+        if self.contracts is None and bars.low.min() <= 0:
+            raise InputError(f"{name} has prices at or below zero.\nSize it in contracts: market.contracts=N.")
+        if self.contracts is not None and self.capital is None:
+            raise InputError("market.contracts needs the money behind them.\nSet market.capital, or take market=es.")
+        if (self.contracts is not None or self.fee_per_contract) and self.multiplier is None:
+            raise InputError(f"a contract of {name} needs its value for each point.\nSet market.multiplier.")
+        if not tick and (self.half_spread_ticks or self.slippage_ticks):
+            raise InputError(f"costs in ticks need a tick, and {name} shows none.\nSet market.tick_size.")
+        earliest = bars[:EARLIEST_BARS]
+        if (
+            self.tick_size
+            and bars.low.min() > 0
+            and tick > (earliest.close / (1 if earliest.factor is None else earliest.factor)).min()
+        ):
+            raise InputError(f"market.tick_size={tick:g} is above the price of {name}.\nGive it in price units.")
+        if self.session and bars.usual_gap >= DAILY:
+            raise InputError(
+                f"market.session needs bars shorter than a day, which {name} does not have.\nLeave it out."
+            )
+
+    def warnings(self, history: History, costs: list["Costs"]) -> list[str]:
+        warnings = []
+        for bars, own in zip(history.symbols, costs, strict=True):
+            ticks = own.half_spread_ticks + (own.half_spread_bps / own.half_tick_bps / 2 if own.half_tick_bps else 0.5)
+            if not own.spread_assumed and ticks < 0.5:
+                warnings.append(
+                    f"{own.symbol}: a half spread of {2 * ticks * own.half_tick_bps:g} bp is under half a tick "
+                    f"({own.half_tick_bps:.3g} bp). Profit may be the bid-ask bounce, which nobody can collect."
+                )
+            if own.contracts and any(abs(math.remainder(own.contracts * each, 1)) > 1e-9 for each in self.targets):
+                warnings.append(
+                    f"{own.symbol}: some targets come to part of a contract, at market.contracts={own.contracts}."
+                )
+            if self.no_fills and bars.usual_gap >= DAILY:
+                warnings.append(f"{own.symbol}: market.no_fills does not apply to bars of a day or more.")
+        return warnings
 
 
 @dataclass(frozen=True)
@@ -85,15 +175,15 @@ class Costs:
     maker_fee_bps: float
     half_spread_bps: float
     spread_assumed: bool
+    spread_from_book: bool
     slippage_bps: float
     tick_size: float
     half_tick_bps: float
-
-    @property
-    def warnings(self) -> list[str]:
-        if self.spread_assumed or self.half_spread_bps >= self.half_tick_bps:
-            return []
-        return [
-            f"{self.symbol}: a half spread of {self.half_spread_bps:g} bp is under half a tick "
-            f"({self.half_tick_bps:.3g} bp). Profit may be the bid-ask bounce, which nobody can collect."
-        ]
+    carry_long: float
+    carry_short: float
+    contracts: int | None
+    capital: float
+    multiplier: float
+    fee_per_contract: float
+    half_spread_ticks: float
+    slippage_ticks: float

@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from foxhunt_lit.data.bars import History, Ints, iso
-from foxhunt_lit.data.readers.table import Table, read_table
-from foxhunt_lit.data.readers.times import read_times
+from foxhunt_lit.data.readers.formats import read_table
+from foxhunt_lit.data.readers.table import Table
+from foxhunt_lit.data.readers.times import Clock, read_times, time_columns
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.market.actions import AGGRESSIVE, MARKET, ORDERS, URGENCIES, Decisions
 
@@ -40,7 +41,7 @@ def _decisions(table: Table, history: History, zone: str, delay: int = 1) -> lis
     symbol = _symbols(table, history)
     order = _words(table, "order", ORDERS, MARKET)
     urgency = _words(table, "urgency", URGENCIES, AGGRESSIVE)
-    time, _ = read_times(table, zone)
+    time, _ = read_times(table, Clock(timezone=zone), time_columns(table), symbol + len(history.symbols) * seed)
 
     accounts = []
     for index in np.unique(symbol).tolist():

@@ -53,8 +53,10 @@ class MarketEnvironment:
     ) -> None:
         device, folds = data.prices.device, [member.fold for member in members]
         self.members, self.episode_length, self.objective = members, episode_length, objective
-        self.tape = Tape(data.history, market, data.prices)
-        self.features, self.growth = data.features, self.tape.growth
+        self.tape = Tape(data.history, market, data.prices, data.rows["train"])
+        self.features, self.growth, self.earns = data.features, self.tape.growth, self.tape.earns
+        self.closing = self.tape.closing if market.flat_at_close else None
+        self.compounds, self.weights = self.tape.compounds, data.prices.new_tensor(self.tape.weights[folds])
         self.scaler = data.scaler[torch.tensor(folds)]
         self.stretches = {name: Stretch(bounds[folds], device) for name, bounds in data.rows.items()}
 
@@ -65,6 +67,7 @@ class MarketEnvironment:
         self.choices: Mapping[str, tuple[str, ...]] = {"target": tuple(f"{target:g}" for target in market.targets)}
         if actions == "all":
             self.choices = {**self.choices, "order": ORDERS, "urgency": URGENCIES}
+        self.close_out = torch.tensor([self.flat, MARKET, AGGRESSIVE][: len(self.choices)], device=device)
         self.gains = self._tabulate_gains(actions)
 
         self.stop = self.stretches[period].stop.contiguous()
@@ -93,8 +96,10 @@ class MarketEnvironment:
         row, end, held, exposure = state.unbind(-1)
         bar, before = row.long(), held.long()
         side, gain, holding = self._trade(bar, before, action)
-        _, net, exposure = settle(exposure, self.holdings[holding], side, gain, self.growth[bar])
+        carried = self.growth[bar], self.earns[bar, (exposure > 0).long()]
+        _, net, exposure = settle(exposure, self.holdings[holding], side, gain, *carried, self.compounds)
         ordered = action[..., 0] != before
+        ordered = ordered if self.closing is None else ordered & ~self.closing[bar]
         return Step(
             state=torch.stack([row + 1, end, holding.double(), exposure], -1),
             reward=net,
@@ -107,7 +112,7 @@ class MarketEnvironment:
         return self.score(self.plan(policy, self.stretches["validation"].rows()[0]))
 
     def score(self, plan: Tensor) -> dict[str, Tensor]:
-        """Each member trades its validation period from flat, with the symbols equally weighted.
+        """Each member trades its validation period from flat, with the symbols weighted as the market says.
 
         Several plans may be laid end to end along the member axis, and their scores then are too.
         """
@@ -116,7 +121,9 @@ class MarketEnvironment:
         plan = plan.flatten(0, 1)
         held, action = self.follow(plan, rows, real)
         side, gain, holding = self._trade(rows, held, action)
-        net = net_returns(self.holdings[holding], side * real, gain, torch.where(real, self.growth[rows], 1.0))
+        carried = torch.where(real, self.growth[rows], 1.0), real * self.earns[rows, (self.holdings[held] > 0).long()]
+        net = net_returns(self.holdings[holding], side * real, gain, *carried, self.compounds)
+        net = net * self.weights.repeat(plans, 1).view(-1, 1)
 
         moment = self.moment[rows].view(members, -1) - self.validation_start.repeat(plans)[:, None]
         mix = net.new_zeros(members, self.longest_validation)
@@ -142,8 +149,7 @@ class MarketEnvironment:
 
     def flat_where(self, idle: Tensor, plan: Tensor) -> Tensor:
         """The plan, except that the members marked `idle` close any position and stay flat."""
-        flat = plan.new_tensor([self.flat, MARKET, AGGRESSIVE][: plan.shape[-1]])
-        return torch.where(idle[:, None, None, None, None], flat, plan)
+        return torch.where(idle[:, None, None, None, None], self.close_out.to(plan.dtype), plan)
 
     def t_statistic(self, sharpe: Tensor) -> Tensor:
         """How many standard errors above zero a validation Sharpe ratio is: [..., member]."""
@@ -162,6 +168,8 @@ class MarketEnvironment:
 
     def _trade(self, row: Tensor, held: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The side that filled (0 for none), its gain, and the holding afterwards."""
+        if self.closing is not None:
+            action = torch.where(self.closing[row][..., None], self.close_out, action)
         target = action[..., 0]
         side = (self.holdings[target] - self.holdings[held]).sign()
         style = action[..., 1] * len(URGENCIES) + action[..., 2] if len(self.choices) > 1 else 0
@@ -179,5 +187,5 @@ class MarketEnvironment:
         return torch.cat([torch.where(fill.filled, fill.gain, torch.nan) for fill in fills])
 
     def _reward_scale(self, train: Ints) -> Tensor:
-        size = torch.cat([self.growth[start:stop] - 1 for start, stop in train]).square().mean().sqrt()
+        size = torch.cat([self.tape.move[start:stop] for start, stop in train]).square().mean().sqrt()
         return torch.where(size > 0, 1 / size, 1.0)

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from foxhunt_lit.data.bars import Bars, Floats
+from foxhunt_lit.data.bars import EARLIEST_BARS, Bars, Floats
 
-EARLIEST_BARS = 100
 FEWEST_LEVELS = 8
 # The two closest prices may be this many ticks apart.
 WIDEST_GAP = 100
@@ -19,7 +18,7 @@ def find_tick(bars: Bars) -> float:
         if count >= len(bars):
             return 0.0
         count *= 2
-    exact, rough = (_coarsest(levels, precision * levels[-1]) for precision in PRECISIONS)
+    exact, rough = (_coarsest(levels, precision * np.abs(levels).max()) for precision in PRECISIONS)
     # Prices held as float32 lie exactly on that format's own grid, which is not the market's.
     return rough if rough > 1.5 * exact else exact
 
@@ -36,7 +35,9 @@ def _coarsest(levels: Floats, noise: float) -> float:
 
 
 def _levels(bars: Bars) -> Floats:
-    return np.unique([bars.open, bars.high, bars.low, bars.close])
+    """As quoted. A book's bars are mids, which lie between ticks."""
+    prices = np.array([bars.open, bars.high, bars.low, bars.close]) if bars.book is None else bars.book[:, 0, :2].T
+    return np.unique(prices if bars.factor is None else prices / bars.factor)
 
 
 def _refine(tick: float, levels: Floats, noise: float) -> float:
@@ -46,7 +47,7 @@ def _refine(tick: float, levels: Floats, noise: float) -> float:
         if abs(distance / tick - ticks) > 0.25:
             return 0.0
         tick = distance / ticks
-    for candidate in (tick, levels[-1] / round(levels[-1] / tick)):
+    for candidate in (tick, abs(levels[-1]) / max(round(abs(levels[-1]) / tick), 1)):
         for digits in range(15):
             rounded = float(f"{candidate:.{digits}e}")
             if abs(rounded / tick - 1) < 0.05 and np.abs(levels - np.round(levels / rounded) * rounded).max() <= noise:

@@ -25,47 +25,71 @@ class Account:
     traded: Floats
     cost: Floats
     net: Floats
+    weights: Floats
+    """How much its symbol counts in each fold, where 1 is an equal share."""
 
 
-def run_account(tape: Tape, decisions: Decisions) -> Account:
+def run_account(tape: Tape, decisions: Decisions, keep_hours: bool = True) -> Account:
+    """The account's decisions are those that were carried out, so they include closing at a session's end."""
+    if keep_hours and (closing := tape.closing.cpu().numpy()[decisions.row]).any():
+        forced = ((0.0, decisions.target), (MARKET, decisions.order), (AGGRESSIVE, decisions.urgency))
+        targets, orders, urgencies = (np.where(closing, *pair) for pair in forced)
+        decisions = replace(decisions, target=targets, order=orders, urgency=urgencies)
     row, order, urgency = (
         torch.as_tensor(values, device=tape.prices.device)
         for values in (decisions.row, decisions.order, decisions.urgency)
     )
     sell_then_buy = row.new_tensor([[-1], [1]])
     filled, price, gain, cost = (part.cpu().numpy() for part in tape.fill(row, sell_then_buy, order, urgency))
-    bars = zip(decisions.target.tolist(), tape.growth[row].tolist(), *filled.tolist(), *gain.tolist(), strict=True)
+    carried = tape.growth[row].tolist(), *tape.earns[row].T.tolist()
+    bars = zip(decisions.target.tolist(), *carried, *filled.tolist(), *gain.tolist(), strict=True)
 
-    entries = np.zeros((len(row), 5))
+    entries = np.zeros((len(row), 6))
     holding = exposure = 0.0
-    for index, (target, growth, sells, buys, sell_gain, buy_gain) in enumerate(bars):
+    for index, (target, growth, short_earns, long_earns, sells, buys, sell_gain, buy_gain) in enumerate(bars):
         side = 1 if target > holding and buys else -1 if target < holding and sells else 0
-        holding = target if side else holding
-        traded, net, exposure = settle(exposure, holding, side, buy_gain if side > 0 else sell_gain, growth)
-        entries[index] = side, holding * (net > -1), exposure, traded, net
+        holding, held, earns = target if side else holding, exposure, long_earns if exposure > 0 else short_earns
+        traded, net, exposure = settle(
+            held, holding, side, buy_gain if side > 0 else sell_gain, growth, earns, tape.compounds
+        )
+        entries[index] = side, holding * (net > -1), exposure, traded, net, held
         if net <= -1:
             break
 
-    sides, holdings, exposures, trades, nets = entries.T + 0.0  # No negative zeros.
+    sides, holdings, exposures, trades, nets, helds = entries.T + 0.0  # No negative zeros.
+    carry = (tape.move[row, None] - tape.earns[row]).cpu().numpy()
+    notional, symbol = tape.notional[row].cpu().numpy(), tape.history.symbols[decisions.symbol]
+    within = decisions.row - tape.history.offsets[decisions.symbol]
+    quoted = np.where(sides > 0, price[1], price[0]) / (1 if symbol.factor is None else symbol.factor[within])
     return Account(
         decisions=decisions,
-        time=tape.history.symbols[decisions.symbol].time[decisions.row - tape.history.offsets[decisions.symbol]],
-        fill_price=np.where(sides == 0, np.nan, np.where(sides > 0, price[1], price[0])),
+        time=symbol.time[within],
+        fill_price=np.where(sides == 0, np.nan, quoted),
         holding=holdings,
-        exposure=exposures,
-        traded=trades,
-        cost=trades * np.where(sides > 0, cost[1], cost[0]),
+        exposure=exposures * notional,
+        traded=trades * notional,
+        cost=trades * np.where(sides > 0, cost[1], cost[0]) + helds * np.where(helds > 0, carry[:, 1], carry[:, 0]),
         net=nets,
+        weights=tape.weights[:, decisions.symbol],
+    )
+
+
+def shares(accounts: Sequence[Account]) -> Floats:
+    """Each entry's weight in the mix of these accounts, laid end to end. An account with no bar still counts."""
+    total = np.sum([account.weights for account in accounts], axis=0)
+    own = [account.weights / np.where(total > 0, total, 1) for account in accounts]
+    return np.concatenate(
+        [each.take(account.decisions.fold, mode="clip") for each, account in zip(own, accounts, strict=True)]
     )
 
 
 def buy_and_hold(tape: Tape, like: Iterable[Decisions]) -> list[Account]:
-    """Buying each symbol once, at the same costs and over the same bars as some decisions."""
+    """Buying each symbol once, at the same costs and over the same bars as some decisions, and never selling."""
     accounts = []
     for decisions in {decisions.symbol: decisions for decisions in like}.values():
         every = np.ones_like(decisions.row)
         held = replace(decisions, seed=0, target=np.ones(len(every)), order=MARKET * every, urgency=AGGRESSIVE * every)
-        accounts.append(run_account(tape, held))
+        accounts.append(run_account(tape, held, keep_hours=False))
     return accounts
 
 

@@ -33,9 +33,9 @@ class Logbook:
     def of(log: Sequence[Decisions], data: WalkForward, market: Market, name: str) -> "Logbook":
         tape, holdings = Tape(data.history, market), np.array(market.holdings)
         states, choices, stretches, first = [], [], [], 0
-        for decisions in log:
-            account = run_account(tape, decisions)
-            held, exposure = np.r_[0, account.holding[:-1]], np.r_[0, account.exposure[:-1]]
+        for account in (run_account(tape, decisions) for decisions in log):
+            decisions, held = account.decisions, np.r_[0, account.holding[:-1]]
+            exposure = np.r_[0, account.exposure[:-1]] if tape.compounds else held
             target = np.where(np.isnan(decisions.target), held, decisions.target)
             if not (known := np.isin(target, holdings)).all():
                 raise InputError(

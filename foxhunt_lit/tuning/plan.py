@@ -19,7 +19,8 @@ from foxhunt_lit.data.bars import History, Ints
 from foxhunt_lit.data.datamodule import WalkForward
 from foxhunt_lit.data.folds import Folds
 from foxhunt_lit.errors import InputError
-from foxhunt_lit.experiment.config import Config, RunConfig, arguments_of, target_of
+from foxhunt_lit.experiment.config import Config, RunConfig, arguments_of, as_when_saved, target_of
+from foxhunt_lit.experiment.folder import read_stored
 from foxhunt_lit.forecasters.forecaster import Forecaster
 from foxhunt_lit.market.costs import Market
 from foxhunt_lit.settings import build, dotted
@@ -28,6 +29,7 @@ from foxhunt_lit.training.recipes import defaults_of
 from foxhunt_lit.tuning.settings import OF_FORECASTS, StudySettings
 from foxhunt_lit.tuning.space import Space
 
+MARKER = "study.yaml"
 # The settings that decide a trial's value. The others say where and how fast it runs.
 DECISIVE = re.compile(
     r"seeds?|(folds|market)\..*|model\.(?!(.*\.)?compile$).*|trainer\.(max_epochs|precision|check_val.*)"
@@ -56,16 +58,21 @@ class Plan:
         space.check(dict(dotted(run.resolved())))
         given, model = tuple(given), run.build_model()
         study = _with_objective(study, model, space, "study.objective" in given)
-        history = run.data.load()
+        history = run.load()
         held = round(len(history.timeline) * study.holdout)
         name = study.name or re.sub(r"[^\w.+-]+", "_", f"{space.name or run.model_name}-{history.name}")[:200]
+        folder = run.out or Path("outputs", "studies", name)
+        if (folder / MARKER).is_file() and (
+            earlier := as_when_saved(config, read_stored(folder / MARKER), given)
+        ) != config:
+            return Plan.make(earlier, space, given)
         plan = Plan(
             run=run,
             study=study,
             space=space,
             given=given,
             name=name,
-            folder=run.out or Path("outputs", "studies", name),
+            folder=folder,
             development=_before(history, history.timeline[-max(held, 1)]),
             holdout_bars=held,
             holdout_folds=_through_the_holdout(run.folds, history.timeline, held),

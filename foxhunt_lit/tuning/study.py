@@ -17,14 +17,12 @@ from foxhunt_lit.tuning.board import Board
 from foxhunt_lit.tuning.cluster import Cluster
 from foxhunt_lit.tuning.holdout import is_opened, open_holdout, winner
 from foxhunt_lit.tuning.pack import describe
-from foxhunt_lit.tuning.plan import Plan
+from foxhunt_lit.tuning.plan import MARKER, Plan
 from foxhunt_lit.tuning.processes import run_workers
 from foxhunt_lit.tuning.results import show_study, write_results
 from foxhunt_lit.tuning.storage import EMBEDDED
 from foxhunt_lit.tuning.watch import Watch
 from foxhunt_lit.tuning.worker import Worker
-
-MARKER = "study.yaml"
 
 
 def run_study(plan: Plan, arguments: Sequence[str], cluster: Cluster | None = None) -> None:

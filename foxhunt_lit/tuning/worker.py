@@ -30,8 +30,8 @@ def pack_size(plan: Plan, accelerator: str) -> int:
 class Worker:
     def __init__(self, board: Board, device: Device, on_progress: Callable[[], object] = lambda: None) -> None:
         self._board, self._plan, self._device, self._on_progress = board, board.plan, device, on_progress
-        self._packer = Packer(self._plan.data(), device)
-        self._tape = Tape(self._plan.development, self._plan.run.market)
+        self._packer = Packer(data := self._plan.data(), device)
+        self._tape = Tape(data.history, self._plan.run.market, training=data.rows["train"])
         self._runs: dict[int, TrackedRun] = {}
 
     def work(self, earlier_failures: int) -> None:

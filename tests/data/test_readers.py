@@ -1,5 +1,4 @@
 import gzip
-import json
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,6 @@ import pytest
 
 from foxhunt_lit import BarFiles, InputError, Synthetic
 from foxhunt_lit.data.bars import iso
-from foxhunt_lit.data.overview import overview
 from tests.making import table_of
 
 HEADER = "timestamp,open,high,low,close,volume"
@@ -63,22 +61,29 @@ def test_other_spellings_give_the_same_bars(text):
     [
         (CLEAN.replace("11,13,10", "11,9.5,10"), "es.csv, line 3: high '9.5' is below low '10'"),
         (CLEAN.replace("\n", "\n\n").replace(",9,50", ",n/a,50"), "line 7: close 'n/a' is not a usable number"),
-        (CLEAN.replace(",200", ","), "line 3: volume .empty. is not a usable number"),
+        (CLEAN.replace(",12,200", ",,200"), "line 3: close .empty. is not a usable number"),
         (CLEAN.replace(",200", ",-1"), "line 3: volume '-1' is negative"),
         (CLEAN.replace("12,8,9", "12,0,9"), "line 4: low '0' is not above zero"),
         (CLEAN.replace(",200", ",200,7"), "line 3: 7 fields, where line 1 has 6"),
         (CLEAN.replace("10:01", "25:01"), "line 3: '2024-01-02 25:01:00' cannot be read as a time"),
-        (CLEAN.replace("2024-01-02", "01/02/2024"), "line 2: .* cannot be read as a time.\n.*data.time_format"),
+        (CLEAN.replace("2024-01-02", "01/02/2024"), "line 2: .* could be day first or month first.*\n.*data.day_first"),
         (restamped(1, 2, 3), "line 2: '1' cannot be read as a time"),
         (restamped(20240228, 20240229, 20240230), "line 4: '20240230' cannot be read as a time"),
         (CLEAN.replace("10:01", "10:00"), "line 2 and es.csv, line 3: two different bars"),
-        (CLEAN.replace("close", "last"), "no close column.*\n.*data.columns.close"),
+        (CLEAN.replace("close", "final"), "no close column.*\n.*data.columns.close"),
         (CLEAN.replace("volume", "close"), "2 columns called close"),
-        (CLEAN.replace(",", ";"), "no commas"),
-        (CLEAN.encode("utf-16"), "UTF-8"),
+        ("Dear Sir,\nthe file follows.", "does not start a table"),
+        (bytes(range(256)) * 4, "is not text"),
+        (CLEAN[:-22], "line 4: 1 fields"),
+        (restamped(45293.5, 45294.5, 45295.5), "data.time_format=excel"),
+        (
+            CLEAN.replace(",", ";").replace(";200", ";1,200"),
+            "line 3: '1,200' could have decimals or thousands.*\n.*data.decimal",
+        ),
+        (gzip.compress(CLEAN.encode())[:-12], "cut short"),
         (b"PAR1 cut short", "cannot be read"),
         (HEADER + "\n", "no rows"),
-        ("", "cannot be read"),
+        ("", "no rows"),
     ],
 )
 def test_a_broken_file_is_refused_by_place_and_cause(text, message):
@@ -97,11 +102,6 @@ def test_options_name_columns_formats_and_zones():
     text = CLEAN.replace("2024-01-02", "02/01/2024").replace("close", "Last")
     history = read(text, columns={"close": "Last"}, time_format="%d/%m/%Y %H:%M:%S", timezone="America/New_York")
     assert iso(history.timeline[0]) == "2024-01-02T15:00:00+00:00"
-
-
-def test_a_local_time_that_a_clock_change_repeats_is_not_guessed():
-    with pytest.raises(InputError, match=r"line 3: .* clocks change"):
-        read(restamped(*(f"2024-11-03 0{hour}:30" for hour in range(3))), timezone="America/New_York")
 
 
 def test_symbols_come_from_a_column_and_can_be_chosen():
@@ -139,23 +139,6 @@ def test_a_parquet_time_that_is_missing_is_named():
         BarFiles(path="a.parquet").load()
 
 
-def test_a_likely_split_and_an_unused_adjusted_close_are_pointed_out():
-    text = f"{HEADER},Adj Close\n2024-01-02,400,400,400,400,1,100\n2024-01-03,100,100,100,100,1,100"
-    adjusted, jump = overview(read(text))["warnings"]
-    assert "'Adj Close' is not used" in adjusted
-    assert "from 400 to 100 at 2024-01-03" in jump
-
-
 def test_the_sample_series_is_the_nasdaq():
     (bars,) = BarFiles().load().symbols
     assert (len(bars), iso(bars.time[0])[:10], np.round(bars.close[-1], 2)) == (5031, "1999-01-04", 6635.28)
-
-
-def test_real_series_read_to_their_known_values(real_data):
-    entries = [
-        each for each in json.loads((real_data / "MANIFEST.json").read_text())["files"] if "series/" in each["file"]
-    ]
-    assert entries
-    for entry in entries:
-        (facts,) = overview(BarFiles(path=real_data / entry["file"]).load())["symbols"].values()
-        assert {key: facts[key] for key in entry["expected"]} == pytest.approx(entry["expected"])

@@ -47,7 +47,7 @@ def test_every_preset_is_valid_and_reads_back_from_its_resolved_form(group):
     for preset in (shipped("conf") / group).glob("*.yaml"):
         config = parse(f"{group}={preset.stem}")
         assert RunConfig.parse(config.resolved()) == config
-        assert config.market.fee_bps > 0
+        assert config.market.fee_bps + config.market.fee_per_contract > 0
 
 
 @pytest.mark.parametrize("text", ["my bars (1).csv", "a=b,c.csv", "6E1", "it's", "日経.csv", "${x}", "[a]\\", "true"])

@@ -131,8 +131,10 @@ def test_tlob_learns_a_planted_book_imbalance():
 
 def test_tlob_refuses_half_a_level():
     bars, _ = book_bars(1000)
-    with pytest.raises(InputError, match="level 1 of the order book has only bid_size_1"):
-        TLOB().features(one_fold(replace(bars, extra={"bid_size_1": bars.extra["bid_size_1"]})))
+    with pytest.raises(InputError, match="order book has only bid_price_1, ask_price_1"):
+        TLOB().features(
+            one_fold(replace(bars, extra={name: bars.extra[name] for name in ("bid_price_1", "ask_price_1")}))
+        )
 
 
 def test_tggn_learns_that_one_symbol_leads_another():

@@ -21,10 +21,10 @@ def test_the_scan_gives_what_settling_bar_by_bar_does(seed, length, volatility):
     side, growth = np.sign(np.diff(target, prepend=0)), np.exp(volatility * random.normal(size=length))
     gain, exposure, expected = side * (growth - 1) - 0.001, 0.0, np.zeros(length)
     for t in range(length):
-        _, expected[t], exposure = settle(exposure, target[t], side[t], gain[t], growth[t])
+        _, expected[t], exposure = settle(exposure, target[t], side[t], gain[t], growth[t], growth[t] - 1)
         if expected[t] == -1:
             break
-    lanes = (torch.tensor(values)[None] for values in (target, side, gain, growth))
+    lanes = (torch.tensor(values)[None] for values in (target, side, gain, growth, growth - 1))
     np.testing.assert_allclose(net_returns(*lanes)[0], expected, atol=1e-9)
 
 

@@ -8,7 +8,7 @@ micro_batch: null # windows held in memory at once; null is the whole batch
 recompute: false # activation checkpointing
 lr: 0.003
 weight_decay: 0.1
-sparsity: 0.2 # shuts the gates of useless features
+sparsity: 0.4 # shuts the gates of useless features
 dropout: 0.0
 max_grad_norm: 1.0
 averaging: 0.99 # forecasts come from a moving average of the weights

@@ -1,76 +1,130 @@
 """A table's time column as nanoseconds since 1970, UTC."""
 
+import re
 from collections.abc import Callable
-from datetime import datetime
-from typing import Annotated
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import AfterValidator
 
-from foxhunt_lit.data.bars import SECOND, Ints
+from foxhunt_lit.data.bars import DAY, SECOND, Ints
+from foxhunt_lit.data.readers import dates
+from foxhunt_lit.data.readers.names import CLOCKS, DATES, TIMES
 from foxhunt_lit.data.readers.table import Table
+from foxhunt_lit.data.readers.zones import Pass, Zone, to_utc
 from foxhunt_lit.errors import InputError
+from foxhunt_lit.settings import Flag, Name, Settings
 
-NAMES = ("timestamp", "datetime", "ts_event", "open_time", "date", "time", "ts", "__index_level_0__")
 NAIVE, ZONED = pa.timestamp("ns"), pa.timestamp("ns", "UTC")
-# Seconds from 1973 to 2128. Each finer unit then has digits of its own, so the count of digits names the unit.
+# Seconds from 1973 to 2128. Each finer unit then has a range of its own, so a number's size names its unit.
 EPOCH_RANGE = (10**8, 5 * 10**9)
+EXCEL_DAYS_TO_1970 = 25569
+ORDERS = {"ymd": "year first", "dmy": "day first", "mdy": "month first"}
 
 Parser = Callable[[pa.ChunkedArray], pa.ChunkedArray]
 
 
-def _known_zone(name: str) -> str:
-    try:
-        ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError) as error:
-        raise ValueError("name a time zone such as UTC or America/New_York") from error
-    return name
+class Clock(Settings):
+    """What a file may not say about its times."""
+
+    timezone: Zone = "UTC"
+    time_format: Name | None = None
+    day_first: Flag | None = None
+    repeated_hour: Pass | None = None
 
 
-Zone = Annotated[str, AfterValidator(_known_zone)]
-
-
-def read_times(table: Table, zone: str, time_format: str | None = None, column: str | None = None) -> tuple[Ints, str]:
-    """Reads typed times, ISO 8601 text, epoch numbers, or text in `time_format`, and says how it did.
-
-    `zone` applies to times that carry none.
-    """
+def time_columns(table: Table, named: str | None = None) -> list[str]:
+    """The time's column, or the date's and the time of day's."""
     fix = "Call it timestamp, or name it with data.columns.timestamp=NAME."
-    name = table.require([column] if column else NAMES, column or "timestamp", fix)
-    clock = table.find(["time"]) if name == table.find(["date"]) else None
-    values = table.columns[name]
-    if clock is None and (pa.types.is_timestamp(values.type) or pa.types.is_date(values.type)):
+    cells = {name: table.value(name, 0)[1:-1].strip() for name in table.names[:3] if not table.named}
+    unnamed = [name for name, cell in cells.items() if dates.looks_like_a_time(cell)][:1] or table.names[:1] * (
+        table.names[:1] == [""]
+    )
+    name = table.require([named] if named else [*(TIMES if table.named else ()), *unnamed], named or "timestamp", fix)
+    if not table.named:
+        following = table.names[table.names.index(name) + 1 :][:1]
+        return [name, *(each for each in following if re.match(r"'\s*\d\d?:\d\d", table.value(each, 0)))]
+    clock = table.find(CLOCKS) if name == table.find(DATES) else None
+    return [name, clock] if clock else [name]
+
+
+def read_times(table: Table, clock: Clock, names: list[str], series: Ints | None = None) -> tuple[Ints, list[str]]:
+    """The times, and how they were read. `series` tells apart rows whose order says nothing about each other."""
+    values, form = table.columns[names[0]], ""
+    if len(names) == 1 and (pa.types.is_timestamp(values.type) or pa.types.is_date(values.type)):
         kind = ZONED if getattr(values.type, "tz", None) else NAIVE
         times = _parse(table, values, lambda part: part.cast(kind))
     else:
-        if pa.types.is_floating(values.type):
-            text = _parse(table, values, lambda part: part.cast(pa.int64())).cast(pa.string())
-        else:
-            text = table.text(name)
-        if clock is not None:
-            text = pc.binary_join_element_wise(text, table.text(clock), " ")
-        times = _parse(table, text, _parser(text[0].as_py(), time_format))
-    source = f"times from {name!r}" + (f" and {clock!r}" if clock else "")
-    if times.type.tz is not None:
-        return np.asarray(times.cast(pa.int64())), f"{source}, which fixes their zone"
-    utc = np.asarray(times.cast(pa.int64())) if zone == "UTC" else _localise(table, times, zone)
-    return utc, f"{source}, with no zone given, taken as {zone} (data.timezone)"
+        times, form = _from_text(table, _text(table, names), clock)
+    source, time = f"times from {' and '.join(map(repr, names))}{form}", np.asarray(times.cast(pa.int64()))
+    if times.type.tz is not None or re.search(r"(?<![a-z])(utc|gmt)(?![a-z+-])", names[0].lower()):
+        return time, [f"{source}, which fixes their zone"]
+    how = [f"{source}, with no zone given, taken as {clock.timezone} (data.timezone)"]
+    if clock.timezone == "UTC":
+        return time, how
+    series = np.zeros(len(time), np.int64) if series is None else series
+    time, repeated = to_utc(time, clock.timezone, series, clock.repeated_hour, table.place)
+    return time, [*how, *[f"{repeated:,} rows in an hour that the clocks repeat"] * bool(repeated)]
 
 
-def _parser(first: str, time_format: str | None) -> Parser:
+def _text(table: Table, names: list[str]) -> pa.ChunkedArray:
+    values = table.columns[names[0]]
+    if pa.types.is_floating(values.type):
+        text = _parse(table, values, lambda part: part.cast(pa.decimal128(38, 6))).cast(pa.string())
+        text = pc.replace_substring_regex(text, r"\.0+$", "")
+    else:
+        text = table.text(names[0])
+    if len(names) == 1:
+        return text
+    clock = table.text(names[1])
+    if pc.all(pc.ascii_is_decimal(clock)).as_py():
+        # A spreadsheet drops the zeros in front of 093000.
+        clock = pc.utf8_lpad(clock, 6 if pc.max(pc.utf8_length(clock)).as_py() > 4 else 4, "0")
+    return pc.binary_join_element_wise(pc.replace_substring_regex(text, r"[ T]00:00:00[.0]*$", ""), clock, " ")
+
+
+def _from_text(table: Table, text: pa.ChunkedArray, clock: Clock) -> tuple[pa.ChunkedArray, str]:
     """The first row sets the form for all of them."""
+    first, time_format = text[0].as_py(), clock.time_format
     if time_format is not None:
-        return lambda text: _by_format(text, time_format)
-    if first.isdigit():
-        return (lambda text: _by_format(text, "%Y%m%d")) if len(first) == 8 else (lambda text: _epoch(text, len(first)))
-    zoned = first.endswith("Z") or any(sign in first[11:] for sign in "+-")
-    return lambda text: text.cast(ZONED if zoned else NAIVE)
+        return _parse(table, text, _excel if time_format == "excel" else lambda part: _by_format(part, time_format)), ""
+    if re.match(dates.EPOCH, first) and not re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d\d{4}(\d\d)?", first):
+        return _parse(table, text, _epoch), ", counted from 1970"
+    if re.match(r"\d{4}-\d\d-\d\d", first):
+        try:
+            return text.cast(ZONED if re.search("Z|[+-]", first[11:]) else NAIVE), ""
+        except pa.ArrowInvalid:
+            pass  # Not strictly ISO 8601, so it takes the slow way.
+    reading = _choose(table, text, dates.readings(text), clock.day_first)
+    return pa.chunked_array([pa.array(reading.time, ZONED if reading.zoned else NAIVE)]), f", {ORDERS[reading.order]}"
+
+
+def _choose(
+    table: Table, text: pa.ChunkedArray, readings: list[dates.Reading], day_first: bool | None
+) -> dates.Reading:
+    if day_first is not None and len(readings) > 1:
+        readings = [each for each in readings if each.order == ("dmy" if day_first else "mdy")]
+    if not (whole := [each for each in readings if each.sound.all()]):
+        raise _unreadable(table, text, int(max(readings, key=lambda each: each.sound.sum()).sound.argmin()))
+    if any(each.order == "ymd" for each in whole):
+        # Taking a two-digit year for the day spreads weeks of bars over decades.
+        whole = [each for each in whole if np.ptp(each.time) / 100 <= min(np.ptp(other.time) for other in whole)]
+    if any(not np.array_equal(each.time, whole[0].time) for each in whole):
+        raise InputError(
+            f"{table.place(0)}: {text[0].as_py()!r} could be {' or '.join(ORDERS[each.order] for each in whole)}, and "
+            "no row shows which.\nPass data.day_first=true or false, or give the form: data.time_format='%d/%m/%Y'."
+        )
+    return whole[0]
 
 
 def _by_format(text: pa.ChunkedArray, time_format: str) -> pa.ChunkedArray:
+    if "%f" in time_format:
+        parsed = [datetime.strptime(written, time_format) for written in text.to_pylist()]
+        zoned = "%z" in time_format
+        return pa.chunked_array(
+            [pa.array([each.astimezone(UTC) if zoned else each for each in parsed], ZONED if zoned else NAIVE)]
+        )
     times = pc.strptime(text, time_format, "ns")
     # Arrow carries 30 February over into March, so Python checks the rows where that may have happened.
     doubtful = pc.and_(pc.less_equal(pc.day(times), 3), pc.match_substring_regex(text, "29|30|31"))
@@ -79,12 +133,25 @@ def _by_format(text: pa.ChunkedArray, time_format: str) -> pa.ChunkedArray:
     return times
 
 
-def _epoch(text: pa.ChunkedArray, digits: int) -> pa.ChunkedArray:
-    per_second = 1000 ** min(max((digits - 8) // 3, 0), 3)
+def _excel(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    days = np.asarray(pc.replace_substring(text, ",", ".").cast(pa.float64()))
+    if not ((days > 60) & (days < 100_000)).all():
+        raise ValueError("not a spreadsheet's day")
+    seconds = np.round((days - EXCEL_DAYS_TO_1970) * (DAY // SECOND)).astype(np.int64)
+    return pa.chunked_array([pa.array(seconds * SECOND, NAIVE)])
+
+
+def _epoch(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    fraction = np.zeros(1)
+    if pc.any(pc.match_substring(text, ".")).as_py():
+        fraction = np.asarray(pc.replace_substring_regex(text, r"^\d+", "0").cast(pa.float64()))
+        text = pc.replace_substring_regex(text, r"\.\d*$", "")
     counts = np.asarray(text.cast(pa.int64()))
+    per_second = 1000 ** np.searchsorted([10**11, 10**14, 10**17], counts, side="right")
     if not ((counts // per_second >= EPOCH_RANGE[0]) & (counts // per_second < EPOCH_RANGE[1])).all():
         raise ValueError("not an epoch time")
-    return pa.chunked_array([pa.array(counts * (SECOND // per_second), ZONED)])
+    unit = SECOND // per_second
+    return pa.chunked_array([pa.array(counts * unit + np.round(fraction * unit).astype(np.int64), ZONED)])
 
 
 def _parse(table: Table, values: pa.ChunkedArray, parse: Parser) -> pa.ChunkedArray:
@@ -102,22 +169,16 @@ def _parse(table: Table, values: pa.ChunkedArray, parse: Parser) -> pa.ChunkedAr
     while bad - good > 1:
         middle = (good + bad) // 2
         good, bad = (good, middle) if attempt(values[good:middle]) is None else (middle, bad)
-    shown = values[good].cast(pa.string()).as_py() or ""
-    raise InputError(
-        f"{table.place(good)}: {shown[:60]!r} cannot be read as a time.\n"
+    raise _unreadable(table, values, good)
+
+
+def _unreadable(table: Table, values: pa.ChunkedArray, row: int) -> InputError:
+    shown = values[row].cast(pa.string()).as_py() or ""
+    fix = (
         "Write every row in one form, such as 2024-03-01 14:30:00, or give the form: data.time_format='%d/%m/%Y %H:%M'."
     )
-
-
-def _localise(table: Table, times: pa.ChunkedArray, zone: str) -> Ints:
-    early, late = (
-        np.asarray(pc.assume_timezone(times, zone, ambiguous=side, nonexistent=side).cast(pa.int64()))
-        for side in ("earliest", "latest")
-    )
-    if (unclear := np.flatnonzero(early != late)).size:
-        row = int(unclear[0])
-        raise InputError(
-            f"{table.place(row)}: {times[row]} is skipped or repeated when the clocks change in {zone}.\n"
-            "Write the times in UTC or with their offsets."
-        )
-    return early
+    if re.fullmatch(r"\d{5}([.,]\d+)?", shown):
+        fix = "If it is a spreadsheet's count of days, pass data.time_format=excel."
+    elif shown.isdigit() and len(shown) > 8:
+        fix = "Correct the row. Counted from 1970 in seconds, ms, µs or ns, it does not fall between 1973 and 2128."
+    return InputError(f"{table.place(row)}: {shown[:60]!r} cannot be read as a time.\n{fix}")

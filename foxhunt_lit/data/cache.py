@@ -1,0 +1,104 @@
+"""Parsed bars and their features, kept on disk by content and settings, so that a sweep works them out once."""
+
+import hashlib
+import json
+import os
+import zipfile
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from foxhunt_lit import terminal
+from foxhunt_lit.data.bars import Bars, History
+
+Arrays = dict[str, np.ndarray]
+# Below this, working it out again is as quick.
+FEWEST_BYTES = 2**21
+MOST_BYTES = 10 * 10**9
+
+
+def folder() -> Path | None:
+    """FOXHUNT_CACHE names it, or is `off`."""
+    if named := os.environ.get("FOXHUNT_CACHE"):
+        return None if named == "off" else Path(named).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "foxhunt")
+
+
+@cache
+def _code() -> bytes:
+    """Any change to how data is read makes every entry a stranger, so the cache needs no version."""
+    return b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.rglob("*.py")))
+
+
+def cached(key: str, make: Callable[[], Arrays]) -> Arrays:
+    """Of several processes that want one entry, one makes it while the others wait."""
+    if (home := folder()) is None:
+        return make()
+    entry = home / f"{hashlib.sha256(_code() + key.encode(errors='replace')).hexdigest()[:32]}.npz"
+    try:
+        home.mkdir(parents=True, exist_ok=True, mode=0o700)
+        lock = FileLock(entry.with_suffix(".lock")).acquire()
+    except OSError as error:
+        _warn(home, error)
+        return make()
+    with lock:
+        if entry.exists():
+            try:
+                entry.touch()
+                with np.load(entry) as stored:
+                    return dict(stored)
+            except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+                terminal.warn(f"{entry} is damaged ({error}), so the data is read again.")
+        arrays, draft = make(), entry.with_suffix(".partial")
+        try:
+            with draft.open("wb") as file:
+                np.savez(file, allow_pickle=False, **arrays)
+            draft.replace(entry)
+            _trim(home)
+        except OSError as error:
+            _warn(home, error)
+        finally:
+            draft.unlink(missing_ok=True)
+        return arrays
+
+
+def _warn(home: Path, error: OSError) -> None:
+    terminal.warn(f"nothing is cached in {home}: {error.strerror}. Set FOXHUNT_CACHE to another folder, or to off.")
+
+
+def _trim(home: Path) -> None:
+    """The entries that were used longest ago go first. The folder may hold other files, which stay."""
+    total = 0
+    entries = [(entry.stat(), entry) for entry in home.glob("[0-9a-f]" * 32 + ".npz")]
+    for about, entry in sorted(entries, key=lambda each: -each[0].st_mtime):
+        if (total := total + about.st_size) > MOST_BYTES:
+            entry.unlink(missing_ok=True)
+
+
+def history(files: Sequence[Path], settings: str, read: Callable[[], History]) -> History:
+    if folder() is None or not FEWEST_BYTES <= sum(file.stat().st_size for file in files) <= MOST_BYTES:
+        return read()
+    digests = []
+    for file in files:
+        with file.open("rb") as opened:
+            digests.append(f"{file} {hashlib.file_digest(opened, 'sha256').hexdigest()}")
+    return _unpacked(cached(f"{digests} {settings}", lambda: _packed(read())))
+
+
+def _packed(history: History) -> Arrays:
+    about = {each.name: getattr(history, each.name) for each in fields(history)}
+    about["symbols"] = [(bars.symbol, bars.signed, list(bars.columns())) for bars in history.symbols]
+    columns = (column for bars in history.symbols for column in bars.columns().values())
+    return {"about": np.array(json.dumps(about)), **{str(index): column for index, column in enumerate(columns)}}
+
+
+def _unpacked(arrays: Arrays) -> History:
+    about, columns = json.loads(str(arrays["about"])), (arrays[str(index)] for index in range(len(arrays) - 1))
+    about["symbols"] = [
+        Bars.of(symbol, {name: next(columns) for name in names}, signed) for symbol, signed, names in about["symbols"]
+    ]
+    return History(**about | {name: tuple(about[name]) for name in ("symbols", "warnings", "readings")})

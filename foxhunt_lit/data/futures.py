@@ -1,0 +1,124 @@
+"""One continuous series for each root, from a file of many contracts and spreads."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from foxhunt_lit.data.bars import DAY, FIELDS, Bars, Floats, Ints, iso
+from foxhunt_lit.errors import InputError
+
+MONTHS = "FGHJKMNQUVXZ"
+CONTRACT = re.compile(rf"([A-Z0-9]{{1,4}}?)([{MONTHS}])(\d|\d\d|20\d\d)")
+SPREAD = re.compile(rf"\w+[{MONTHS}]\d\d?(-\w+[{MONTHS}]\d\d?)+|\w+:\w+[ :].*")
+# Databento's own continuous symbols, such as ES.v.0, whose prices jump at each roll.
+CONTINUOUS = re.compile(r"\w+\.[cnv]\.\d+")
+
+
+def root_of(symbol: str) -> str | None:
+    return match[1] if (match := CONTRACT.fullmatch(symbol)) else None
+
+
+def is_spread(symbol: str) -> bool:
+    return bool(SPREAD.fullmatch(symbol))
+
+
+def continuous(
+    symbols: Sequence[Bars], roll: Literal["auto"] | bool, asked: Collection[str], warnings: list[str]
+) -> list[Bars]:
+    """The symbols, with each root's contracts joined and with no spreads. Those `asked` for by name stay as they are.
+
+    `auto` wants two months in a root, since shares such as CMIG3 and CMIG4 look like one month of two years.
+    """
+    if spreads := [bars.symbol for bars in symbols if is_spread(bars.symbol) and bars.symbol not in asked]:
+        warnings.append(f"left out {len(spreads):,} spreads, such as {spreads[0]}.")
+    roots: dict[str | None, list[Bars]] = {}
+    for bars in symbols:
+        if bars.symbol not in spreads:
+            roots.setdefault(root_of(bars.symbol) if roll and bars.symbol not in asked else None, []).append(bars)
+    kept, taken = roots.pop(None, []), {bars.symbol for bars in symbols}
+    for root, contracts in roots.items():
+        months = {bars.symbol[len(str(root))] for bars in contracts}
+        if root not in taken and (len(months) > 1 or roll is True or root in asked):
+            kept.append(_rolled(str(root), contracts, warnings))
+        else:
+            kept += contracts
+    return sorted(kept, key=lambda bars: bars.symbol)
+
+
+def _expiries(bars: Bars) -> Ints:
+    """In months. ZNH5 expires in the first year ending in 5 that is not over, so a name returns after ten years."""
+    match = CONTRACT.fullmatch(bars.symbol)
+    assert match is not None
+    now = bars.time.astype("datetime64[ns]").astype("datetime64[M]").astype(np.int64) + 12 * 1970
+    named = 12 * int(match[3]) + MONTHS.index(match[2])
+    # A contract may trade for a little while after its month.
+    return now - 3 + (named - now + 3) % (12 * 10 ** len(match[3]))
+
+
+def _rolled(root: str, contracts: list[Bars], warnings: list[str]) -> Bars:
+    every = replace(Bars.joined(contracts), symbol=root)
+    expiry = np.concatenate([_expiries(bars) for bars in contracts])
+    order = np.lexsort((expiry, every.time))
+    every, contract = every[order], np.unique(expiry[order], return_inverse=True)[1]
+    if (np.diff(contract) >= 0).all() and (np.diff(every.time) > 0).all():
+        return spliced(every, contract, warnings)
+
+    day = np.unique(every.time // DAY, return_inverse=True)[1]
+    volume = np.zeros((day[-1] + 1, contract.max() + 1))
+    # Without volume, the contract that trades in the most bars is the busiest.
+    np.add.at(volume, (day, contract), every.volume + 1e-9)
+    front = [int(contract[day == 0].min())]
+    for yesterday in volume[:-1]:
+        front.append(front[-1] + int(yesterday[front[-1] :].argmax()))
+    rows = np.flatnonzero(contract == np.array(front)[day])
+
+    ratios, last = [], np.flatnonzero(np.diff(contract[rows]))
+    for old, new in zip(rows[last], rows[last + 1], strict=True):
+        # Both prices are from one moment, the last before the roll at which both are known.
+        before = every.time <= every.time[old]
+        olds, news = (np.flatnonzero(before & (contract == contract[row])) for row in (old, new))
+        _, at_old, at_new = np.intersect1d(every.time[olds], every.time[news], return_indices=True)
+        if len(at_old):
+            ratios.append((every.close[olds[at_old[-1]]], every.close[news[at_new[-1]]]))
+        else:
+            ratios.append((every.close[old], every.close[news[-1]] if len(news) else every.open[new]))
+    warnings.append(
+        f"{root}: joined {len(contracts):,} contracts into one series with {len(ratios):,} rolls, by the day before's "
+        f"volume, and left out {len(every) - len(rows):,} bars of the others. data.roll=false keeps them apart."
+    )
+    return _adjusted(every[rows], contract[rows], ratios)
+
+
+def spliced(bars: Bars, contract: np.ndarray, warnings: list[str]) -> Bars:
+    """A series whose contracts never trade together. All of the gap at each change is put down to the roll."""
+    if not (first := np.flatnonzero(np.diff(contract)) + 1).size:
+        return bars
+    warnings.append(
+        f"{bars.symbol}: the contract changes {len(first):,} times with no overlap, so the gap from the close to the "
+        "next open is taken out each time. data.roll=false leaves it."
+    )
+    return _adjusted(bars, contract, list(zip(bars.close[first - 1], bars.open[first], strict=True)))
+
+
+def _adjusted(bars: Bars, contract: np.ndarray, ratios: Sequence[tuple[float, float]]) -> Bars:
+    """Later prices are scaled to the first contract's, so that no roll changes a bar before it."""
+    roll: Floats = np.r_[0.0, np.diff(contract) != 0]
+    steps = np.ones(len(bars))
+    for row, (old, new) in zip(np.flatnonzero(roll), ratios, strict=True):
+        if old <= 0 or new <= 0:
+            raise InputError(
+                f"{bars.symbol} rolls from {old:g} to {new:g} at {iso(bars.time[row])}, and prices at or below zero "
+                "cannot be joined.\nChoose one contract with data.symbol=NAME."
+            )
+        steps[row] = old / new
+    factor = steps.cumprod()
+    book = (
+        None
+        if bars.book is None
+        else np.concatenate([bars.book[..., :2] * factor[:, None, None], bars.book[..., 2:]], -1)
+    )
+    prices = {name: getattr(bars, name) * factor for name in FIELDS[:4]}
+    return replace(bars, **prices, book=book, factor=factor, roll=roll)

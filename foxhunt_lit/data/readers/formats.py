@@ -1,0 +1,75 @@
+"""Any source as a table. Its first bytes say what it is, whatever its name."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+
+from foxhunt_lit.data.readers import lobster
+from foxhunt_lit.data.readers.dbn import read_dbn
+from foxhunt_lit.data.readers.jsons import read_json
+from foxhunt_lit.data.readers.names import TIMES, plain
+from foxhunt_lit.data.readers.paths import find_sources, partitions
+from foxhunt_lit.data.readers.sources import Source, reading, require_to_fit
+from foxhunt_lit.data.readers.table import Table
+from foxhunt_lit.data.readers.text import as_utf8, read_text
+from foxhunt_lit.data.readers.wide import stacked_if_paired
+from foxhunt_lit.errors import InputError
+
+JSON = re.compile(rb'\s*(\{\s*["}]|\[\s*([\[\]{"]|\d+\s*,))')
+
+
+def read_table(path: Path) -> Table:
+    """One file that has rows."""
+    if path.is_dir() or len(sources := find_sources(path)) > 1:
+        raise InputError(f"{path} is not a single file.\nName one.")
+    if not len(table := read_source(sources[0])):
+        raise InputError(f"{path} has no rows.")
+    return table
+
+
+def read_source(source: Source, levels: int = 10) -> Table:
+    """`levels` is how much of an order book is wanted."""
+    table = _read(source)
+    if book := lobster.book_of(source):
+        return lobster.joined(table, _read(book), levels)
+    for key, value in partitions(source).items():
+        if not table.find(TIMES if plain(key) in TIMES else [key]):
+            table = table.with_column(key, value)
+    return table
+
+
+def _read(source: Source) -> Table:
+    path, data = source.path, source.read()
+    with reading(path):
+        if data.startswith(b"PAR1") or path.suffix == ".parquet":
+            return stacked_if_paired(Table.of(path, _parquet(path, data)))
+        if data.startswith(b"ARROW1"):
+            return stacked_if_paired(Table.of(path, _feather(path, data)))
+        if re.match(rb"DBN[\x00-\x08]", data):
+            return read_dbn(path, data)
+        if not data or data.isspace():
+            return Table.of(path, pa.table({}))
+        data, encoding = as_utf8(path, data)
+        table = read_json(path, data) if JSON.match(data) else read_text(path, data)
+    return table if encoding == "utf_8" else replace(table, readings=(*table.readings, f"text in {encoding}"))
+
+
+def _parquet(path: Path, data: bytes) -> pa.Table:
+    import pyarrow.parquet
+
+    file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    require_to_fit(
+        path, max(8 * file.metadata.num_rows * file.metadata.num_columns, sum(each.total_byte_size for each in groups))
+    )
+    return file.read()
+
+
+def _feather(path: Path, data: bytes) -> pa.Table:
+    file, batches, size = pa.ipc.open_file(data), [], 0
+    for index in range(file.num_record_batches):
+        batches.append(file.get_batch(index))
+        require_to_fit(path, size := size + batches[-1].nbytes)
+    return pa.Table.from_batches(batches, file.schema)

@@ -1,0 +1,104 @@
+"""JSON and JSON Lines: a list of records or of rows, or columns, perhaps inside a reply's wrapping."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from foxhunt_lit.data.readers.dates import looks_like_a_time
+from foxhunt_lit.data.readers.names import KNOWN, plain
+from foxhunt_lit.data.readers.sources import require_to_fit
+from foxhunt_lit.data.readers.table import Table
+from foxhunt_lit.errors import InputError
+
+# Python's objects take about this many times the text's size, beyond what other formats do.
+SWELLING = 4
+# Numbers stay text, so that none loses digits and a bad one can be quoted.
+DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
+
+
+def read_json(path: Path, data: bytes) -> Table:
+    require_to_fit(path, SWELLING * len(data))
+    try:
+        documents, lines = zip(*_documents(data.decode()), strict=True)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {error.lineno}: the JSON is broken: {error.msg}.\nCorrect it.") from error
+    if len(documents) > 1:
+        return replace(_table(path, list(documents)), lines=np.array(lines), unit="line")
+    return _table(path, _rows(documents[0]))
+
+
+def _documents(text: str) -> Iterator[tuple[Any, int]]:
+    position, line = 0, 1
+    while space := json.decoder.WHITESPACE.match(text, position):  # type: ignore[attr-defined]
+        if space.end() == len(text):
+            return
+        line += space[0].count("\n")
+        document, position = DECODER.raw_decode(text, space.end())
+        yield document, line
+        line += text.count("\n", space.end(), position)
+
+
+def _rows(document: Any) -> list[Any]:
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else []
+    if {"columns", "data"} <= document.keys():
+        rows = [dict(zip(map(str, document["columns"]), row, strict=False)) for row in document["data"]]
+        return _indexed(document["index"], rows) if "index" in document else rows
+    if {"schema", "data"} <= document.keys():
+        return _rows(document["data"])
+    inner = {key: value for key, value in document.items() if isinstance(value, list | dict)}
+    if not inner:
+        return [document]
+    if sum(plain(key) in KNOWN for key in inner) > 1:
+        columns = {key: value if isinstance(value, dict) else dict(enumerate(value)) for key, value in inner.items()}
+        keys = list(max(columns.values(), key=len))
+        return _indexed(keys, [{name: column.get(key) for name, column in columns.items()} for key in keys])
+    if len(inner) > 1 and all(isinstance(value, dict) for value in inner.values()) and next(iter(inner))[:1].isdigit():
+        return _indexed(list(inner), list(inner.values()))
+    tables = {key: rows for key, value in inner.items() if (rows := _rows(value)) and isinstance(rows[0], list | dict)}
+    tables = {key: rows for key, rows in tables.items() if len(rows) > 1} or tables
+    if len(tables) > 1 and all(isinstance(row, dict) for rows in tables.values() for row in rows):
+        return [{"symbol": key} | row for key, rows in tables.items() for row in rows]
+    return next(iter(tables.values())) if len(tables) == 1 else []
+
+
+def _indexed(keys: list[Any], rows: list[Any]) -> list[Any]:
+    if not keys or not looks_like_a_time(str(keys[0])):
+        return rows
+    return [{"__index_level_0__": key} | row for key, row in zip(keys, rows, strict=False)]
+
+
+def _flat(record: dict[str, Any], suffix: str = "") -> dict[str, Any]:
+    """Databento nests its header, and lists the levels of a book."""
+    flat: dict[str, Any] = {}
+    for key, value in record.items():
+        if isinstance(value, dict):
+            flat |= (
+                _flat(value, suffix) if key == "hd" else {f"{key}_{name}": each for name, each in _flat(value).items()}
+            )
+        elif isinstance(value, list):
+            for level, each in enumerate(value):
+                flat |= _flat(each, f"_{level:02}") if isinstance(each, dict) else {}
+        else:
+            flat[key + suffix] = value
+    return flat
+
+
+def _table(path: Path, rows: list[Any]) -> Table:
+    named = not rows or isinstance(rows[0], dict)
+    for number, row in enumerate(rows, 1):
+        if not isinstance(row, dict if named else list):
+            raise InputError(f"{path}, record {number}: {str(row)[:60]!r} is not a row of a table.\nCorrect it.")
+    records = [_flat(row if named else {str(number): cell for number, cell in enumerate(row, 1)}) for row in rows]
+    names = dict.fromkeys(name for record in records for name in record)
+    require_to_fit(path, 8 * len(names) * len(records))
+    columns = {
+        name: pa.array([None if (cell := each.get(name)) is None else str(cell) for each in records], pa.string())
+        for name in names
+    }
+    return replace(Table.of(path, pa.table(columns), "record"), named=named)

@@ -1,0 +1,120 @@
+"""The shape of a text table, from its first and last lines: the separator, the header, and where the rows are."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from foxhunt_lit.data.readers.dates import looks_like_a_time
+from foxhunt_lit.data.readers.names import KNOWN, TIMES, plain, without_units
+from foxhunt_lit.data.readers.numbers import marks_that_fit
+
+SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+# A run of spaces separates, except between a date and its time of day, or a time and AM or PM.
+SPACING = r"(?<=\S) +(?![ \r\n]|[AP]M\b|\d\d?:\d\d)"
+SUMMING_UP = re.compile(r"\W*(grand )?(totals?|sum|summe|gesamt|average|mean|count|highest|lowest)\b", re.IGNORECASE)
+Rows = Sequence[list[str]]
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: list[str]
+    named: bool
+    symbols: list[str] | None
+    """Each column's symbol, where a second header row gives them."""
+    header_line: int
+    first_line: int
+    """Of the rows. Both count from 0."""
+
+
+def split(line: str, separator: str) -> list[str]:
+    if separator == " ":
+        line, separator = re.sub(SPACING, "\t", line), "\t"
+    return [cell.strip() for cell in next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])]
+
+
+@lru_cache(4096)
+def is_value(cell: str) -> bool:
+    return len(cell) < 64 and any(map(str.isdigit, cell)) and bool(marks_that_fit(cell) or looks_like_a_time(cell))
+
+
+def _values(cells: list[str]) -> int:
+    return sum(map(is_value, cells[:40]))
+
+
+def find_separator(lines: Sequence[str]) -> str:
+    """The one that leaves the most cells that are numbers, times or known names. Spaces are the last resort."""
+
+    def score(separator: str) -> int:
+        rows = [cells for line in lines if len(cells := split(line, separator)) > 1]
+        return sum(_values(cells) + _known(cells) for cells in rows)
+
+    best = max(list(SEPARATORS)[:-1], key=score)
+    return " " if score(" ") > 2 * score(best) else best
+
+
+def _known(cells: list[str]) -> int:
+    return len({without_units(cell) for cell in cells[:200]} & KNOWN)
+
+
+def find_layout(rows: Rows) -> Layout | None:
+    """None if no line looks like a header or like data."""
+    widths = Counter(len(cells) for cells in rows if _values(cells) > 1)
+    header = max(range(len(rows)), key=lambda line: _known(rows[line]) * (_values(rows[line]) < _known(rows[line])))
+    if _known(rows[header]) < 2 or _values(rows[header]) >= _known(rows[header]):
+        if not widths:
+            return None
+        width = widths.most_common(1)[0][0]
+        # A line that starts with a time is a row, however damaged, and must not pass for a title.
+        first = next(
+            n
+            for n, cells in enumerate(rows)
+            if cells and (looks_like_a_time(cells[0]) or (len(cells) == width and _values(cells) > 1))
+        )
+        header = max((line for line in range(first) if any(rows[line])), default=0)
+        if header == first or sum(map(bool, rows[header])) < width - 1:
+            return Layout([str(number + 1) for number in range(width)], False, None, first, first)
+
+    names, first = list(rows[header]), header + 1
+    while first < len(rows) and not _is_row(rows[first]):
+        first += 1
+    others = [
+        cells
+        for line, cells in enumerate(rows[:first])
+        if line >= header - 1 and line != header and len(cells) == len(names)
+    ]
+    symbols = next(
+        (["", *cells[1:]] for cells in others if plain(cells[0]) in ("ticker", "symbol", "symbols") and all(cells[1:])),
+        None,
+    )
+    for cells in others:
+        if plain(cells[0]) in map(plain, TIMES) and not any(cells[1:]):
+            names[0] = cells[0]
+    if symbols and plain(names[0]) not in map(plain, TIMES):
+        names[0] = "timestamp"
+
+    # A separator at the end of the rows, or of the header alone, makes a column of nothing.
+    width = widths.most_common(1)[0][0] if widths else len(names)
+    if not any(names[width:]) and not any(any(cells[len(names) :]) for cells in rows[first:] if len(cells) == width):
+        names = (names + [""] * width)[:width]
+    return Layout(names, True, symbols, header, first)
+
+
+def _is_row(cells: list[str]) -> bool:
+    """Under a header, a line with any value in it. The exception is a row of tickers, which may be numbers."""
+    return bool(_values(cells)) and plain(cells[0]) not in ("ticker", "symbol", "symbols")
+
+
+def footer_length(last: Rows) -> int:
+    """How many of these lines, at the end, are blank or are words and not data."""
+    for count, cells in enumerate(reversed(last)):
+        words = (
+            re.search(r"[^\W\d_]{3}|^[-=*_\x1a]+$", "".join(cells))
+            and not looks_like_a_time(cells[0])
+            and _values(cells) < 2
+        )
+        if any(cells) and not words and not (SUMMING_UP.match(cells[0]) and not any(map(looks_like_a_time, cells[:3]))):
+            return count
+    return len(last)

@@ -1,0 +1,52 @@
+"""What columns are called. Names are compared without their case, accents, punctuation or units."""
+
+import re
+import unicodedata
+
+
+def plain(name: str) -> str:
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKD", name.casefold()))
+
+
+def without_units(name: str) -> str:
+    """`Close ($)` as `Close`, and `4. close` as `close`."""
+    return plain(re.sub(r"^\d\.\s|\s*[(\[].*[)\]]\s*$", "", name))
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(text.split())
+
+
+DATES = _names("date datum data fecha tradedate day дата 日期 日付")
+CLOCKS = _names("time uhrzeit zeit heure hora ora время 时间")
+# Where a file has several, the first listed is taken.
+TIMES = (
+    *_names("timestamp datetime ts_event open_time date time ts __index_level_0__"),
+    *_names("window_start unix unixtime unix_timestamp epoch gmt_time utc_time time_utc timestamp_utc local_time"),
+    *_names("start_time time_open time_period_start transact_time t dt"),
+    *DATES[1:],
+    *CLOCKS[1:],
+)
+SYNONYMS = {
+    "symbol": _names("symbol ticker contract instrument pair"),
+    "open": _names(
+        "open o open_price price_open opening px_open erster eroffnung eroffn apertura abertura ouverture ouv 开盘 始値"
+    ),
+    "high": _names("high h high_price price_high px_high max hoch massimo maximo maxima plus_haut 最高 高値"),
+    "low": _names("low l low_price price_low px_low min tief minimo minima plus_bas 最低 安値"),
+    "close": _names(
+        "close c close_price price_close closing close_last last last_price px_last schlusskurs schluss zuletzt "
+        "chiusura cierre cloture ultimo dernier 收盘 終値 price settle"
+    ),
+    # A German `Volumen` is turnover where the file also has `Stücke`.
+    "volume": _names(
+        "volume vol v stuecke stucke volumen base_volume volume_traded total_volume shares_traded 成交量 出来高"
+    ),
+    "price": _names("price trade_price last px"),
+    "size": _names("size amount qty quantity volume vol"),
+    "adjusted": _names("adj_close adjusted_close close_adj adj_close_price"),
+}
+TICK_VOLUME = _names("tickvol tick_volume")
+KNOWN = {
+    plain(name) for names in (*SYNONYMS.values(), TIMES, _names("target seed order urgency bid ask")) for name in names
+}

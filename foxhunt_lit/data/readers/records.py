@@ -1,0 +1,196 @@
+"""One table's rows as each symbol's records: bars, or trades or books that are yet to become bars."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+
+from foxhunt_lit.data.bars import FIELDS, Bars, Floats, Ints
+from foxhunt_lit.data.futures import is_spread, root_of
+from foxhunt_lit.data.readers.columns import Columns, Kind, find_columns, symbol_column
+from foxhunt_lit.data.readers.options import ReadOptions
+from foxhunt_lit.data.readers.rows import faults
+from foxhunt_lit.data.readers.table import Table
+from foxhunt_lit.data.readers.times import read_times, time_columns
+from foxhunt_lit.errors import InputError
+
+# Databento's prices are whole billionths, and the largest integer stands for none.
+FIXED_POINT, UNDEFINED = 1e9, 2.0**63
+# Extra columns that only reading needs, under names that no command line can give.
+PUBLISHER, INSTRUMENT = "\0publisher", "\0instrument"
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One symbol's records from one file. For a trade or a book, all four prices are its price or its mid."""
+
+    kind: Kind
+    bars: Bars
+    path: Path
+    unit: str
+    lines: Ints
+
+
+@dataclass(frozen=True)
+class Notes:
+    """What reading has met so far."""
+
+    symbols: set[str] = field(default_factory=set)
+    warnings: list[str] = field(default_factory=list)
+    readings: list[str] = field(default_factory=list)
+
+
+def read_pieces(
+    table: Table, default_symbol: str, options: ReadOptions, any_sign: bool, notes: Notes
+) -> Iterator[Piece]:
+    """With `any_sign`, prices at or below zero are real."""
+    named = {str(role): name for role, name in options.columns.items()}
+    if options.decimal:
+        table = replace(table, decimal="," if options.decimal == "comma" else ".")
+    times = time_columns(table, named.get("timestamp"))
+    symbols, codes = _symbols(table, symbol_column(table, named, times), default_symbol, notes)
+    notes.symbols.update(symbols, filter(None, map(root_of, symbols)))
+    wanted = np.array([not options.symbol or bool({name, root_of(name)} & set(options.symbol)) for name in symbols])[
+        codes
+    ]
+    if options.publisher is not None:
+        wanted &= (
+            table.numbers(table.require(["publisher_id"], "publisher_id", "Leave out data.publisher."))
+            == options.publisher
+        )
+    table, codes = table.where(wanted), codes[wanted]
+    if not len(table):
+        return
+    columns = find_columns(table, named, times)
+    if columns.kind == "trades" and table.find(["action"]) and table.find(["instrument_id"]):
+        table, codes = table.where(trades := _trades(table)), codes[trades]
+        if not len(table):
+            return
+
+    names = columns.values | {
+        f"extra/{name}": table.require([name], name, "Correct data.extra_features.") for name in options.extra_features
+    }
+    time, how = read_times(table, options, times, codes)
+    roles = [f"{role} from {name!r}" for role, name in names.items()]
+    roles += [f"{min(len(columns.levels), options.levels)} levels"] * bool(columns.levels)
+    notes.readings.extend([*table.readings, *how, f"{columns.kind}: {', '.join(roles)}"])
+    notes.warnings.extend([*table.warnings, *columns.warnings])
+
+    values, book = _values(table, names, columns, options, notes)
+    # A spread may trade at any price, and is left out of training unless it is asked for.
+    signed = np.array([any_sign or (is_spread(name) and not options.symbol) for name in symbols])[codes]
+    sound = np.flatnonzero(_sound(table, values, names, signed, options.bad_rows, notes))
+    extra = {name: values[f"extra/{name}"] for name in options.extra_features}
+    extra |= {
+        key: table.numbers(name)
+        for key, own in ((PUBLISHER, "publisher_id"), (INSTRUMENT, "instrument_id"))
+        if (name := table.find([own]))
+    }
+    close = values["close"] if book is None else _middle(book)
+    open_, high, low = (values.get(name, close) for name in FIELDS[:3])
+    factor = values["adjusted"] / np.where(close == 0, 1, close) if "adjusted" in values else None
+    volume = values.get("volume", np.zeros(len(table)))
+    every = Bars(
+        "", time, open_, high, low, close, volume, extra, book=book, factor=factor, funding=values.get("funding")
+    )
+
+    by_symbol = sound[np.argsort(codes[sound], kind="stable")] if len(symbols) > 1 else sound
+    for rows in np.split(by_symbol, np.flatnonzero(np.diff(codes[by_symbol])) + 1):
+        if rows.size:
+            bars = replace(every if len(rows) == len(every) else every[rows], symbol=symbols[codes[rows[0]]])
+            yield Piece(columns.kind, bars, table.path, table.unit, table.lines[rows])
+
+
+def _symbols(table: Table, column: str | None, default: str, notes: Notes) -> tuple[list[str], Ints]:
+    """The file's symbols, and each row's index into them."""
+    if column is None and (instrument := table.find(["instrument_id"])):
+        names, codes = table.codes(instrument)
+        # One symbol's id can change from day to day. Ids that take turns are different symbols.
+        if np.count_nonzero(np.diff(codes)) >= len(names):
+            notes.warnings.append(f"{table.path} has no symbols, so its instruments go by their ids.")
+            return names, codes
+    if column is None:
+        return [default], np.zeros(len(table), np.int64)
+    symbols, codes = table.codes(column)
+    if "" in symbols:
+        raise InputError(f"{table.place(int(np.argmax(codes == symbols.index(''))))}: no symbol.\nCorrect the row.")
+    return symbols, codes
+
+
+def _trades(table: Table) -> np.ndarray:
+    return np.asarray(pc.equal(table.text(str(table.find(["action"]))), "T"))
+
+
+def _values(
+    table: Table, names: dict[str, str], columns: Columns, options: ReadOptions, notes: Notes
+) -> tuple[dict[str, Floats], Floats | None]:
+    """The numbers by role, and any book: [row, level, bid price, ask price, bid size and ask size]."""
+    values = {role: table.numbers(name) for role, name in names.items()}
+    for role, meaning in (("volume", "zero"), ("funding", "no payment")):
+        if role in values and np.isnan(values[role]).any() and (blank := table.blank(names[role])).any():
+            values[role] = np.where(blank, 0.0, values[role])
+            notes.warnings.append(
+                f"{table.place(blank.argmax())}: no {role}, taken as {meaning} ({blank.sum():,} such rows)."
+            )
+    prices, book = [role for role in FIELDS[:4] if role in values], None
+    if columns.kind == "book":
+        book = np.zeros((len(table), min(len(columns.levels), options.levels), 4))
+        for level, part in np.ndindex(book.shape[1:]):
+            if name := columns.levels[level][part]:
+                book[:, level, part] = _level(table, name, level == 0 and options.bad_rows == "refuse", notes)
+        if "volume" in values and table.find(["action"]):
+            values["volume"] = values["volume"] * _trades(table)
+
+    shown = values["close"] if book is None else book[:, 0, :2]
+    shown = np.abs(shown[(np.abs(shown) < UNDEFINED)])
+    if table.find(["publisher_id"]) and table.find(["ts_event"]) and _in_fixed_point(table, shown):
+        notes.readings.append("prices in Databento's fixed point, of billionths")
+        values |= {role: _from_fixed_point(values[role]) for role in prices}
+        if book is not None:
+            book[..., :2] = _from_fixed_point(book[..., :2])
+    return values, book
+
+
+def _level(table: Table, name: str, needed: bool, notes: Notes) -> Floats:
+    """A bad cell deep in a book spoils one level and no price that is traded at, so it need not stop the reading."""
+    values = table.numbers(name)
+    if np.isnan(values).any() and (bad := np.isnan(values) & ~table.blank(name)).any():
+        problem = f"{table.place(bad.argmax())}: {name} {table.value(name, bad.argmax())} is not a usable number"
+        if needed:
+            raise InputError(f"{problem}.\nCorrect the row, or pass data.bad_rows=drop to leave such rows out.")
+        notes.warnings.append(f"{problem}, so that level is taken as empty ({bad.sum():,} such rows).")
+    return values
+
+
+def _in_fixed_point(table: Table, prices: Floats) -> bool:
+    """Whole numbers that would otherwise be prices in the tens of millions."""
+    return table.fixed_point or not prices.size or (prices.max() >= 1e7 and not (prices % 1).any())
+
+
+def _from_fixed_point(prices: Floats) -> Floats:
+    return np.where(prices >= UNDEFINED, np.nan, prices / FIXED_POINT)
+
+
+def _middle(book: Floats) -> Floats:
+    return (book[:, 0, 0] + book[:, 0, 1]) / 2
+
+
+def _sound(
+    table: Table, values: dict[str, Floats], names: dict[str, str], signed: np.ndarray, bad_rows: str, notes: Notes
+) -> np.ndarray:
+    bad, first, problem, fix = np.zeros(len(table), bool), len(table), "", ""
+    for rows, wording, roles in faults(values, signed):
+        bad |= rows
+        if rows[:first].any():
+            first = int(rows.argmax())
+            quoted = (f"{role.removeprefix('extra/')} {table.value(names[role], first)}" for role in roles)
+            problem = f"{table.place(first)}: {wording.format(*quoted)}."
+            fix = " If the price is real, size in contracts: market.contracts=N." if "above zero" in wording else ""
+            fix = fix if table.named else " If the columns are in another order, number them: data.columns.low=2."
+    if problem and bad_rows == "refuse":
+        raise InputError(f"{problem}\nCorrect the row, or pass data.bad_rows=drop to leave such rows out.{fix}")
+    if problem:
+        notes.warnings.append(f"dropped {bad.sum():,} bad rows. The first is {problem}")
+    return ~bad

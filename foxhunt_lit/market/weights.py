@@ -1,0 +1,36 @@
+"""How much each symbol counts in a result."""
+
+import numpy as np
+
+from foxhunt_lit.data.bars import Floats, History, Ints
+from foxhunt_lit.errors import InputError
+from foxhunt_lit.market.costs import Market
+
+FEWEST_BARS = 20
+
+
+def symbol_weights(history: History, market: Market, moves: Floats, training: Ints) -> Floats:
+    """[fold, symbol], with a mean of 1. `moves` is what a full position earns in each row, and `training` is the
+    rows that may be looked at: [fold, symbol, 2]."""
+    if isinstance(market.weights, dict):
+        weights = np.tile([market.weights[bars.symbol] for bars in history.symbols], (len(training), 1))
+    elif market.weights == "equal" or len(history.symbols) == 1:
+        return np.ones(training.shape[:2])
+    else:
+        time = history.column("time")
+        weights = np.array(
+            [[_inverse_volatility(moves[slice(*rows)], time[slice(*rows)]) for rows in fold] for fold in training]
+        )
+    if not weights.any(1).all():
+        raise InputError(
+            f"market.weights=inverse_volatility needs {FEWEST_BARS} moving bars in training, or before a backtest's "
+            "first decision.\nBring earlier bars, or give the weights: market.weights.SYMBOL=N."
+        )
+    return weights / weights.mean(1, keepdims=True)
+
+
+def _inverse_volatility(moves: Floats, time: Ints) -> float:
+    """By the time elapsed, since symbols trade for different hours. One that cannot be judged gets no weight."""
+    if len(moves) < FEWEST_BARS or not moves[1:].any():
+        return 0.0
+    return float(np.sqrt((time[-1] - time[0]) / np.square(moves[1:]).sum()))
