@@ -33,7 +33,7 @@ def run_account(tape: Tape, decisions: Decisions, keep_hours: bool = True) -> Ac
     """The account's decisions are those that were carried out, so they include closing at a session's end."""
     if keep_hours and (closing := tape.closing.cpu().numpy()[decisions.row]).any():
         forced = ((0.0, decisions.target), (MARKET, decisions.order), (AGGRESSIVE, decisions.urgency))
-        targets, orders, urgencies = (np.where(closing, *pair) for pair in forced)
+        targets, orders, urgencies = (np.where(closing, close, own) for close, own in forced)
         decisions = replace(decisions, target=targets, order=orders, urgency=urgencies)
     row, order, urgency = (
         torch.as_tensor(values, device=tape.prices.device)

@@ -46,7 +46,12 @@ def test_a_tripled_volatility_is_found_within_twenty_bars(seed):
     returns = 0.001 * np.random.default_rng(seed).standard_normal(1200) * np.where(np.arange(1200) < 1000, 1, 3)
     changed = regime_features(bars_moving(returns))["regime/changed"]
     assert changed[1000:1020].max() > 0.5
-    assert (changed[100:1000] > 0.5).mean() < 0.01
+
+
+def test_steady_volatility_seldom_raises_an_alarm():
+    """One false alarm lasts up to 20 bars, so it takes a long series to measure their rate."""
+    returns = 0.001 * np.random.default_rng(0).standard_normal(30_000)
+    assert (regime_features(bars_moving(returns))["regime/changed"] > 0.5).mean() < 0.01
 
 
 def test_each_kind_of_market_gets_its_label():

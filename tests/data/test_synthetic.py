@@ -12,7 +12,7 @@ def test_the_planted_drift_is_the_next_bars_expected_return(edge):
     returns = bars.close[1:] / bars.close[:-1] - 1
     assert np.polyfit(drift[:-1], returns, 1)[0] == pytest.approx(1, abs=0.12)
     assert drift.std() / returns.std() == pytest.approx(0.15, abs=0.03)
-    assert not any(rows.any() for rows, *_ in faults({name: getattr(bars, name) for name in FIELDS}))
+    assert not any(rows.any() for rows, *_ in faults({name: getattr(bars, name) for name in FIELDS}, np.False_))
 
 
 def test_noise_has_clustered_volatility_and_no_drift():

@@ -4,9 +4,11 @@ import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import torch
+import yaml
 from mlflow.exceptions import MlflowException
 
 from foxhunt_lit import PPO, Synthetic
@@ -102,3 +104,15 @@ def test_a_store_that_fails_in_a_run_gives_the_way_on(foxhunt, monkeypatch):
         status, _, err = foxhunt("train", *SMALL, "out=run")
     assert (status, "went away" in err, "resume=run" in err) == (1, True, True)
     assert foxhunt("train", "resume=run")[0] == 0
+
+
+def test_a_run_from_before_prices_were_adjusted_carries_on_without_that(foxhunt):
+    table = table_of(Synthetic(bars=1200).load().symbols[0])
+    pq.write_table(table.append_column("adj_close", [table["close"].to_numpy() * np.linspace(0.5, 1, 1200)]), "a.pq")
+    assert foxhunt("train", *QUICK, "data.path=a.pq", "data.adjust=false", "out=run")[0] == 0
+    before, config = read_run("run")[1], yaml.safe_load(Path("run/config.yaml").read_text())
+    del config["data"]["adjust"], config["data"]["roll"], config["market"]["no_fills"]
+    Path("run/config.yaml").write_text(yaml.safe_dump(config))
+    Path("run/summary.json").unlink()
+    assert foxhunt("train", "resume=run", "data.path=a.pq")[0] == 0
+    assert read_run("run")[1].equals(before)

@@ -228,12 +228,12 @@ def test_xlstms_stabilised_memories_equal_the_papers_recurrences():
 
 def test_diffusion_recovers_both_peaks_of_a_two_peaked_return():
     random = np.random.default_rng(0)
-    returns = 0.002 * (random.choice([-1, 1], 4000) + 0.15 * random.standard_normal(4000))
+    returns = 0.002 * (random.choice([-1, 1], 20_000) + 0.15 * random.standard_normal(20_000))
     model = Diffusion(window=2, horizons=1, samples=200, denoising_steps=20, lr=0.01, patience=None)
     fit(model, one_fold(bars_closing(100 * np.cumprod(1 + returns))), epochs=6)
     model.load(model.shelf["weights"][0])
     with torch.no_grad():
-        samples = model.head.sample(model.body(*model.inputs(torch.arange(3000, 3050))), model.atoms)
+        samples = model.head.sample(model.body(*model.inputs(torch.arange(15_000, 15_050))), model.atoms)
     for peak in (-1, 1):
         assert ((samples - peak).abs() < 0.4).float().mean() == pytest.approx(0.5, abs=0.07)
     assert (samples.abs() < 0.4).float().mean() < 0.05
