@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup train test test-cluster lint learn bench bench-dqn bench-tft bench-memory bench-load bench-sweep
+.PHONY: setup train test test-cluster test-browser lint learn calibrate leaderboard bench-live bench bench-dqn bench-tft bench-memory bench-load bench-sweep
 
 setup: .venv/ready
 
@@ -15,8 +15,9 @@ setup: .venv/ready
 train: setup
 	$(BIN)/python train.py $(ARGS)
 
+# Two workers with a thread each get through the tests sooner than one with two.
 test: setup
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 # A study on a real PostgreSQL, MLflow server and Slurm, which the tests start on loopback. For Debian and Ubuntu.
 APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq
@@ -26,6 +27,10 @@ test-cluster: setup
 	dpkg --status $(SERVERS) >/dev/null 2>&1 || { $(APT) update && $(APT) install --yes --no-install-recommends $(SERVERS); }
 	$(BIN)/pytest tests/cluster/test_cluster.py $(ARGS)
 
+test-browser: setup
+	command -v $${CHROMIUM:-chromium} >/dev/null || { $(APT) update && $(APT) install --yes --no-install-recommends chromium; }
+	$(BIN)/pytest tests/browser/test_reports.py $(ARGS)
+
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -34,6 +39,15 @@ lint: setup
 
 learn: setup
 	$(BIN)/python -m benchmarks.learn $(ARGS)
+
+calibrate: setup
+	$(BIN)/python -m benchmarks.calibration $(ARGS)
+
+leaderboard: setup
+	$(BIN)/python -m benchmarks.leaderboard $(ARGS)
+
+bench-live: setup
+	$(BIN)/python -m benchmarks.live
 
 bench-memory: setup
 	$(BIN)/python -m benchmarks.memory $(ARGS)

@@ -17,6 +17,7 @@ seed: 0
 seeds: null # the model's own default: 3 for an agent, and otherwise 1
 out: null # a new folder under outputs/
 resume: null
+refit: false # adds a last fit on the newest bars, which `predict` and `export` then use
 sweep: null # with -m: a search space in sweeps/, or a path to one
 
 checkpoint:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from foxhunt_lit.forecasters.tggn import TGGN
     from foxhunt_lit.forecasters.tlob import TLOB
     from foxhunt_lit.forecasters.xlstm import XLSTM
+    from foxhunt_lit.live.predictor import Predictor
     from foxhunt_lit.market.costs import Market
     from foxhunt_lit.market.gym import TradingEnv
     from foxhunt_lit.tuning.pruning import KeepBest
@@ -49,6 +50,7 @@ __all__ = [
     "Linear",
     "Mamba2",
     "Market",
+    "Predictor",
     "Synthetic",
     "TradingEnv",
     "WalkForward",
@@ -73,9 +75,12 @@ _HOMES = {
     "InputError": "errors",
     "KeepBest": "tuning.pruning",
     "Market": "market.costs",
+    "Predictor": "live.predictor",
     "Synthetic": "data.synthetic",
     "TradingEnv": "market.gym",
     "WalkForward": "data.datamodule",
+    # Logged MLflow models call this.
+    "_load_pyfunc": "live.predictor",
 }
 
 

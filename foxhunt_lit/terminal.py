@@ -23,6 +23,11 @@ def plain(text: str) -> Text:
     return Text(CONTROL.sub(lambda match: ascii(match[0])[1:-1], hide_passwords(text)))
 
 
+def for_spreadsheet(text: str) -> str:
+    """Text that a spreadsheet will not run as a formula."""
+    return f"'{text}" if text.startswith(tuple("=+-@\t\r")) else text
+
+
 def say(label: str, text: str, console: Console = err) -> None:
     console.print(Text(f"{label:<8} ", "dim") + plain(text))
 

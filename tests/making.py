@@ -8,11 +8,12 @@ from pathlib import Path
 
 import lightning
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from mlflow import MlflowClient
 
-from foxhunt_lit import PPO, Folds, Market, Synthetic, WalkForward
+from foxhunt_lit import PPO, Folds, Market, Predictor, Synthetic, WalkForward
 from foxhunt_lit.data.bars import DAY, FIELDS, Bars, History
 from foxhunt_lit.market.actions import ORDERS, URGENCIES, Decisions
 from foxhunt_lit.market.fills import Tape
@@ -138,3 +139,22 @@ def wait_until(condition, seconds=180):
 def listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def assert_decides_as_the_ledger(folder, bars):
+    """On the last fold, from its opening holding, in one call and then one bar at a time. `bars` is a DataFrame."""
+    ledger = read_run(folder)[1].to_pandas()
+    parts, times = ["target", "order", "urgency"], bars["timestamp"]
+    for seed, own in ledger.groupby("seed"):
+        last = own[own["fold"] == own["fold"].max()]
+        opening = own.iloc[-len(last) - 1]
+        predictor = Predictor(folder, seed=seed)
+        batch = predictor.predict(bars, opening["timestamp"], opening["holding"])
+        assert batch[parts][:-1].to_numpy().tolist() == last[parts].to_numpy().tolist()
+        assert batch["holding"][1:].tolist() == last["holding"].tolist()
+
+        predictor.predict(bars[:-40], opening["timestamp"], opening["holding"])
+        steps = zip(bars[-40:].to_dict("records"), [*times[-39:], None], strict=True)
+        stream = pd.DataFrame([row for bar, later in steps for row in predictor.step(bar, next_timestamp=later)])
+        pd.testing.assert_frame_equal(stream, batch[-40:].reset_index(drop=True), check_dtype=False, atol=1e-6)
+    return batch

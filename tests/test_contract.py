@@ -1,29 +1,36 @@
 """What every model must do, whatever its kind."""
 
+import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pyarrow.parquet as pq
 import pytest
+import safetensors.numpy
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from benchmarks.informed import informed_return
 from foxhunt_lit import Folds, Synthetic, WalkForward
 from foxhunt_lit.data.bars import FIELDS
+from foxhunt_lit.live.saved import Saved, scene_of
 from foxhunt_lit.settings import dotted
 from tests.making import (
     MODELS,
     NETWORKS,
     ONE_BP,
     TINY,
+    assert_decides_as_the_ledger,
     fit,
     model_of,
     net_return,
     read_run,
     read_study,
     small_data,
+    table_of,
     tracked_runs,
 )
 
@@ -125,6 +132,33 @@ def test_it_sweeps_and_its_winner_leaves_a_whole_run(name, foxhunt):
     assert {"val/sharpe", "test/total_return", "time/training"} <= run.data.metrics.keys()
     tables = {file.name for file in folder.glob("*.parquet") if pq.read_table(file).num_rows}
     assert {"ledger.parquet"} <= tables <= {each.path for each in client.list_artifacts(run.info.run_id)}
+
+
+def test_it_decides_on_new_bars_as_it_did_in_its_test_and_so_does_its_export(name, foxhunt):
+    status, _, error = foxhunt(
+        "train", *arguments(name), "trainer.max_epochs=6", "model.lr=0.01" if name in NETWORKS else "seed=0", "out=run"
+    )
+    assert status == 0, error
+    Path("run").rename("moved")
+    shutil.rmtree("moved/checkpoints")
+    bars = table_of(Synthetic(bars=1200, strength=0.6).load().symbols[0]).to_pandas()
+    assert assert_decides_as_the_ledger("moved", bars)["target"].nunique() > 1
+
+    status, _, error = foxhunt("export", "moved")
+    assert status == 0, error
+    saved, (member,) = Saved(Path("moved")), json.loads(Path("moved/export/model.json").read_text())["members"]
+    feeds = saved.new_feeds()
+    feeds["SYN0"].extend(Synthetic(bars=300, seed=9).load().symbols[0])
+    scene = replace(scene_of(feeds, saved.names), rows=torch.arange(300))
+    for label, trader in (saved.traders[0].parts or {"": saved.traders[0]}).items():
+        entry, inputs = member["parts"][label] if label else member, trader.inputs(scene)
+        session = onnxruntime.InferenceSession(f"moved/export/{entry['onnx']}")
+        results = session.run(None, {key: values.numpy() for key, values in inputs.items()})
+        for result, expected in zip(results, trader.network(*inputs.values()).values(), strict=True):
+            np.testing.assert_allclose(result, expected, atol=1e-4)
+        assert (
+            safetensors.numpy.load_file(f"moved/export/{entry['safetensors']}")["scaler.gain"].tolist() == entry["gain"]
+        )
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

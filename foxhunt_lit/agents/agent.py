@@ -10,6 +10,7 @@ from pydantic import Field
 from torch import Tensor
 
 from foxhunt_lit.agents import categorical
+from foxhunt_lit.agents.trader import Act, AgentTrader
 from foxhunt_lit.compute import streams
 from foxhunt_lit.compute.capture import Compile, Phase, capture, choose_path, compiled, side_by_side
 from foxhunt_lit.compute.optimiser import AdamState, adam_step
@@ -23,6 +24,7 @@ from foxhunt_lit.market.rewards import Reward, Shaped
 from foxhunt_lit.settings import PER_TRIAL, Count, Fraction, NonNegative, Number, PerTrial, Positive, listed
 from foxhunt_lit.training.model import Model, ModelSettings
 from foxhunt_lit.training.readings import Readings
+from foxhunt_lit.training.trader import Kept, Scene, Trader
 
 Schedule = Literal["linear", "constant"]
 
@@ -115,6 +117,10 @@ class Agent(Model):
     @abstractmethod
     def act(self, weights: Tensor, observation: Tensor) -> Tensor:
         """The action taken outside training: [member, sample, feature] -> [member, sample, part]."""
+
+    def policy(self, observation_size: int, targets: int, kept: Kept) -> Act:
+        """`act`, with no environment to go by."""
+        raise InputError(f"{type(self).__name__} cannot decide on new bars: it has no `policy` method.")
 
     def keep(self) -> None:
         """Ends an iteration, once `collect` and `learn` are both done."""
@@ -210,6 +216,14 @@ class Agent(Model):
         with self.autocast(training=False):
             plan = self.market.plan(partial(self.act, self.best_weights.to(self.home)), rows)
         return self.market.flat_where(self.best_epoch.to(self.home) < 0, plan)
+
+    def kept(self) -> dict[str, Tensor]:
+        return super().kept() | {"best_weights": self.best_weights}
+
+    def revive(self, kept: Kept, scene: Scene) -> Trader:
+        market = self.settings.market or Market()
+        act = self.policy(len(kept.features) + len(market.holdings), len(market.targets), kept)
+        return AgentTrader(kept, act, market.holdings)
 
     def allocate(self) -> None:
         settings, device = self.settings, self.home

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Literal, NamedTuple, Self
 
 import torch
@@ -15,14 +16,16 @@ from foxhunt_lit.agents.agent import Agent, AgentSettings
 from foxhunt_lit.agents.hindsight import later_in_episode
 from foxhunt_lit.agents.qnetwork import QNetwork, expected, project
 from foxhunt_lit.agents.replay import Replay, Transitions
+from foxhunt_lit.agents.trader import Act
 from foxhunt_lit.compute import streams
 from foxhunt_lit.compute.network import MLP
 from foxhunt_lit.errors import InputError
-from foxhunt_lit.market.actions import Actions
+from foxhunt_lit.market.actions import Actions, part_sizes
 from foxhunt_lit.market.protocol import Environment, HasGoals, Step
 from foxhunt_lit.market.rewards import TargetReturn
 from foxhunt_lit.settings import Count, Flag, Fraction, NonNegative, PerTrial, Positive
 from foxhunt_lit.training.model import Findings
+from foxhunt_lit.training.trader import Kept
 
 NETWORK, FIRST_STARTS, STARTS, EXPLORING, ACTING_NOISE, GOALS, DRAWS, LEARNING_NOISE = range(8)
 MONITORED = ("train/loss", "train/td_error", "q/mean", "q/spread", "q/edge_mass", "q/divergence")
@@ -217,26 +220,18 @@ class DQN(Agent):
             self.environment = TargetReturn(self.environment, settings.goal, settings.episode_length)
         if settings.hindsight and not isinstance(self.environment, HasGoals):
             raise InputError("model.hindsight needs an environment with goals.")
-        flat, sizes = settings.head == "flat", self.sizes
-        network = QNetwork(
-            trunk=MLP((self.environment.observation_size, *[settings.width] * settings.depth), "relu"),
-            branches=(math.prod(sizes),) if flat else sizes,
-            atoms=settings.atoms,
-            dueling=settings.dueling,
-            noisy=settings.noisy,
-            regime_column=self.data.feature_names.index("regime/trending") if settings.regime_heads else None,
-        )
-        self.learner = Learner(network, sizes, flat, settings.double)
+        names = self.data.feature_names if settings.regime_heads else []
+        self.learner = self._learner(self.environment.observation_size, self.sizes, names)
         self._explore, self._prepare = self.fuse(Learner.explore), self.fuse(Learner.prepare)
         self._loss, self._follow_up = self.fuse(Learner.loss), self.fuse(Learner.follow_up)
         # Unit rewards with no memory add up to a return of this deviation.
         reach = numbers["support"] * (1 - numbers["gamma"] ** 2).rsqrt()
         numbers["atoms"] = (reach * torch.linspace(-1, 1, settings.atoms, device=self.home))[..., None]
 
-        weights = network.initial(self.random_key(NETWORK))
+        weights = self.learner.network.initial(self.random_key(NETWORK))
         self.register_buffer("averaged", weights.clone())
         self.register_buffer("acting", weights.clone())
-        self.register_buffer("counts", weights.new_zeros(len(weights), sum(sizes), dtype=torch.float64))
+        self.register_buffer("counts", weights.new_zeros(len(weights), sum(self.sizes), dtype=torch.float64))
         self.register_buffer("state", self.starts(FIRST_STARTS, 1)[0])
         with torch.no_grad(), self.autocast(training=True):
             self.collect()
@@ -245,11 +240,15 @@ class DQN(Agent):
         return weights
 
     def act(self, weights: Tensor, observation: Tensor) -> Tensor:
-        learner = self.learner
-        if observation.shape[-1] < self.environment.observation_size:
-            observation = functional.pad(observation, (0, 1), value=self.settings.goal)
-        logits = learner.network.logits(learner.network.perturbed(weights, None), observation)
-        return exploring.best_action(expected(logits, self.numbers["atoms"]), self.sizes, learner.flat)
+        return self._act(self.numbers["atoms"], weights, observation)
+
+    def kept(self) -> dict[str, Tensor]:
+        return super().kept() | {"support": self.numbers["atoms"]}
+
+    def policy(self, observation_size: int, targets: int, kept: Kept) -> Act:
+        sizes = part_sizes(targets, self.actions)
+        self.learner = self._learner(observation_size + bool(self.settings.hindsight), sizes, kept.features)
+        return partial(self._act, kept.tensors["support"][None])
 
     def collect(self) -> None:
         settings, numbers, learner, sizes = self.settings, self.numbers, self.learner, self.sizes
@@ -310,6 +309,25 @@ class DQN(Agent):
             return Findings()
         advice = "Raise model.support, or lower model.lr or model.gamma if q/mean keeps growing."
         return Findings(warnings=[f"{mass:.0%} of the returns learned lie at or past the support's edge. {advice}"])
+
+    def _learner(self, observation_size: int, sizes: tuple[int, ...], features: list[str]) -> Learner:
+        settings, flat = self.settings, self.settings.head == "flat"
+        network = QNetwork(
+            trunk=MLP((observation_size, *[settings.width] * settings.depth), "relu"),
+            branches=(math.prod(sizes),) if flat else sizes,
+            atoms=settings.atoms,
+            dueling=settings.dueling,
+            noisy=settings.noisy,
+            regime_column=features.index("regime/trending") if settings.regime_heads else None,
+        )
+        return Learner(network, sizes, flat, settings.double)
+
+    def _act(self, support: Tensor, weights: Tensor, observation: Tensor) -> Tensor:
+        network = self.learner.network
+        if observation.shape[-1] < network.trunk.widths[0]:
+            observation = functional.pad(observation, (0, 1), value=self.settings.goal)
+        logits = network.logits(network.perturbed(weights, None), observation)
+        return exploring.best_action(expected(logits, support), self.learner.sizes, self.learner.flat)
 
     def _transitions(self, state: Tensor, action: Tensor, step: Step, steps: int) -> Transitions:
         """From a rollout, [member, time, env]."""

@@ -12,11 +12,12 @@ from torch import Tensor
 
 from foxhunt_lit.agents import categorical, exploring
 from foxhunt_lit.agents.agent import Agent, AgentSettings
+from foxhunt_lit.agents.trader import Act
 from foxhunt_lit.compute import streams
 from foxhunt_lit.compute.network import MLP
 from foxhunt_lit.data.datamodule import WalkForward
 from foxhunt_lit.errors import InputError
-from foxhunt_lit.market.actions import Actions
+from foxhunt_lit.market.actions import Actions, part_sizes
 from foxhunt_lit.market.behaviours import simple_behaviours
 from foxhunt_lit.market.costs import Market
 from foxhunt_lit.market.decision_file import read_log
@@ -25,6 +26,7 @@ from foxhunt_lit.market.protocol import Environment, Step
 from foxhunt_lit.market.rewards import Shaped
 from foxhunt_lit.settings import Count, Fraction, NonNegative, PerTrial, Positive
 from foxhunt_lit.training.model import Findings
+from foxhunt_lit.training.trader import Kept
 
 NETWORKS, FIRST_STARTS, STARTS, SHUFFLES = range(4)
 MONITORED = ("train/loss", "train/value_loss", "train/q_loss", "train/policy_loss", "q/mean")
@@ -80,6 +82,9 @@ class Networks:
 
     def split(self, weights: Tensor) -> tuple[Tensor, ...]:
         return weights.split([network.size for network in self.each], 1)
+
+    def act(self, weights: Tensor, observation: Tensor) -> Tensor:
+        return categorical.most_likely(self.policy(self.split(weights)[0], observation), self.sizes)
 
     def twins(self, weights: Tensor, observation: Tensor, action: Tensor) -> Tensor:
         """[twin, member, sample]."""
@@ -151,9 +156,7 @@ class IQL(Agent):
         return super().features(data)
 
     def build(self) -> Tensor:
-        sizes, body = self.sizes, (self.environment.observation_size, *[self.settings.width] * self.settings.depth)
-        policy, value, q = (MLP((*body, size), "relu") for size in (sum(sizes), 1, math.prod(sizes)))
-        self.networks = Networks(policy, value, q, sizes)
+        self.networks = self._networks(self.environment.observation_size, self.sizes)
         self._follow_log, self._loss = self.fuse(follow_log), self.fuse(implicit_loss)
         self._follow_up = self.fuse(Networks.follow_up)
         self.reader = Reader(self._logbook, self.members, self.settings.episode_length, self.home)
@@ -167,10 +170,19 @@ class IQL(Agent):
         return weights
 
     def act(self, weights: Tensor, observation: Tensor) -> Tensor:
-        logits = self.networks.policy(self.networks.split(weights)[0], observation)
         return torch.where(
-            self.reader.has_log[..., None], categorical.most_likely(logits, self.sizes), self.market.close_out
+            self.reader.has_log[..., None], self.networks.act(weights, observation), self.market.close_out
         )
+
+    def kept(self) -> dict[str, Tensor]:
+        kept = super().kept()
+        styles = torch.full_like(kept["usable"], self.actions == "all")
+        return kept | {"usable": kept["usable"] & self.reader.has_log[:, 0].to(styles.device), "chooses_orders": styles}
+
+    def policy(self, observation_size: int, targets: int, kept: Kept) -> Act:
+        return self._networks(
+            observation_size, part_sizes(targets, "all" if kept.tensors["chooses_orders"] else "target")
+        ).act
 
     def collect(self) -> None:
         place, state, taken = self.place, self.state, []
@@ -218,6 +230,11 @@ class IQL(Agent):
     def set_extra_state(self, state: Tensor) -> None:
         if not torch.equal(state.cpu(), self.get_extra_state()):
             raise InputError(f"{self.settings.log} has changed since training began.\nRestore it, or start a new run.")
+
+    def _networks(self, observation_size: int, sizes: tuple[int, ...]) -> Networks:
+        body = (observation_size, *[self.settings.width] * self.settings.depth)
+        policy, value, q = (MLP((*body, size), "relu") for size in (sum(sizes), 1, math.prod(sizes)))
+        return Networks(policy, value, q, sizes)
 
     def _starts(self, purpose: int, steps: int) -> tuple[Tensor, Tensor]:
         """A fresh place in the log, and its state, for each environment at each of `steps`: [time, member, env]."""

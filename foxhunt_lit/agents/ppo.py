@@ -10,11 +10,13 @@ from torch import Tensor
 
 from foxhunt_lit.agents import categorical
 from foxhunt_lit.agents.agent import Agent, AgentSettings, Schedule
+from foxhunt_lit.agents.trader import Act
 from foxhunt_lit.compute import streams
 from foxhunt_lit.compute.network import MLP, Activation
-from foxhunt_lit.market.actions import Actions
+from foxhunt_lit.market.actions import Actions, part_sizes
 from foxhunt_lit.market.protocol import Environment, Step
 from foxhunt_lit.settings import Count, Fraction, NonNegative, PerTrial, Positive
+from foxhunt_lit.training.trader import Kept
 
 ACTOR, CRITIC, FIRST_STARTS, STARTS, CHOICES, SHUFFLES = range(6)
 MONITORED = [f"train/{name}" for name in ("loss", "policy_loss", "value_loss", "entropy", "kl", "clip_fraction")]
@@ -134,10 +136,8 @@ class PPO(Agent):
         return self.settings.passes * self.steps_per_iteration // self.settings.batch_size
 
     def build(self) -> Tensor:
-        settings, sizes = self.settings, self.sizes
-        body = (self.environment.observation_size, *[settings.width] * settings.depth)
-        actor, critic = MLP((*body, sum(sizes)), settings.activation), MLP((*body, 1), settings.activation)
-        self.networks = ActorCritic(actor, critic, sizes)
+        self.networks = self._networks(self.environment.observation_size, self.sizes)
+        actor, critic = self.networks.actor, self.networks.critic
         self._explore, self._loss = self.fuse(explore), self.fuse(clipped_loss)
         self._shrink = self.fuse(ActorCritic.shrink_inputs)
         self.register_buffer("state", self.starts(FIRST_STARTS, 1)[0])
@@ -145,6 +145,10 @@ class PPO(Agent):
 
     def act(self, weights: Tensor, observation: Tensor) -> Tensor:
         return categorical.most_likely(self.networks.logits(weights, observation), self.networks.sizes)
+
+    def policy(self, observation_size: int, targets: int, kept: Kept) -> Act:
+        self.networks = self._networks(observation_size, part_sizes(targets, self.actions))
+        return self.act
 
     def collect(self) -> None:
         environment, networks, weights, numbers = self.environment, self.networks, self.weights.detach(), self.numbers
@@ -186,6 +190,10 @@ class PPO(Agent):
                 self._shrink(self.networks, weights.detach(), numbers["pull"])
                 figures.append(monitored)
         self.record_updates(MONITORED, figures, norms, numbers)
+
+    def _networks(self, observation_size: int, sizes: tuple[int, ...]) -> ActorCritic:
+        body, activation = (observation_size, *[self.settings.width] * self.settings.depth), self.settings.activation
+        return ActorCritic(MLP((*body, sum(sizes)), activation), MLP((*body, 1), activation), sizes)
 
     def _values(self, observation: Tensor) -> Tensor:
         weights = self.weights.detach()

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from foxhunt_lit.cli import backtest, inspect, train, ui
+from foxhunt_lit.cli import backtest, compare, export, inspect, predict, train, ui
 from foxhunt_lit.cli.exits import exit_statuses
 
 app = typer.Typer(
@@ -20,6 +20,9 @@ app.command(
 )(train.command)
 app.command("inspect")(inspect.command)
 app.command("backtest")(backtest.command)
+app.command("compare")(compare.command)
+app.command("predict")(predict.command)
+app.command("export")(export.command)
 app.command("ui")(ui.command)
 
 

@@ -55,6 +55,9 @@ class Bars:
     """The share of its value that a long position pays, and a short one gets, for being held into each bar."""
     signed: bool = False
     """Whether some price is at or below zero."""
+    known_gap: int | None = None
+    known_unit: float | None = None
+    """For bars that carry an earlier series on, these two are its `usual_gap` and `unit`."""
 
     @staticmethod
     def of(symbol: str, columns: Mapping[str, Any], signed: bool = False) -> "Bars":
@@ -82,18 +85,21 @@ class Bars:
         return len(self.time)
 
     def __getitem__(self, rows: slice | Ints) -> "Bars":
-        return Bars.of(self.symbol, {name: values[rows] for name, values in self.columns().items()}, self.signed)
+        own = {
+            name: values[rows] for name in ("time", *FIELDS, *OPTIONAL) if (values := getattr(self, name)) is not None
+        }
+        return replace(self, **own, extra={name: values[rows] for name, values in self.extra.items()})
 
     @property
     def usual_gap(self) -> int:
         """The time from one bar to the next, judged by the earliest, so that later bars cannot change it."""
         gaps = np.sort(np.diff(self.time[:EARLIEST_BARS]))
-        return int(gaps[(len(gaps) - 1) // 2]) if len(gaps) else 1
+        return self.known_gap or (int(gaps[(len(gaps) - 1) // 2]) if len(gaps) else 1)
 
     @property
     def unit(self) -> float:
         """If `signed`, a return is a change as a share of this: the size of the first bar's prices."""
-        return float(max(abs(self.high[0]), abs(self.low[0])) or 1)
+        return self.known_unit or float(max(abs(self.high[0]), abs(self.low[0])) or 1)
 
     def positive(self, unit: float) -> "Bars":
         """If `signed`, bars whose log returns are these bars' changes over `unit`. Otherwise these bars."""

@@ -16,20 +16,27 @@ STRENGTH, SHAPE, RATE = 4.0, 1.0, 1.0
 BLOCK = 2048
 
 
-def run_lengths(values: Floats, hazard: float, longest: int) -> Iterator[Floats]:
-    """After each value, the chance that n earlier ones belong to its run: blocks of [value, n].
+class Detector:
+    """It carries on from the values that it has been given before."""
 
-    The last column stands for `longest` or more, and judges a value by the `longest` before it.
-    """
-    padded, prior = np.r_[np.zeros(longest), values], np.r_[1.0, np.zeros(longest)]
-    for start in range(0, len(values), BLOCK):
-        block = _likelihoods(sliding_window_view(padded[start : start + BLOCK + longest], longest + 1))
-        for posterior in block:
-            posterior *= prior
-            posterior /= posterior.sum()
-            np.multiply(posterior[:-1], 1 - hazard, out=prior[1:])
-            prior[0], prior[-1] = hazard, prior[-1] + (1 - hazard) * posterior[-1]
-        yield block
+    def __init__(self, hazard: float, longest: int) -> None:
+        self._hazard, self._recent, self._prior = hazard, np.zeros(longest), np.r_[1.0, np.zeros(longest)]
+
+    def run_lengths(self, values: Floats) -> Iterator[Floats]:
+        """After each value, the chance that n earlier ones belong to its run: blocks of [value, n].
+
+        The last column stands for `longest` or more, and judges a value by the `longest` before it.
+        """
+        hazard, prior, longest, padded = self._hazard, self._prior, len(self._recent), np.r_[self._recent, values]
+        self._recent = padded[-longest:].copy()
+        for start in range(0, len(values), BLOCK):
+            block = _likelihoods(sliding_window_view(padded[start : start + BLOCK + longest], longest + 1))
+            for posterior in block:
+                posterior *= prior
+                posterior /= posterior.sum()
+                np.multiply(posterior[:-1], 1 - hazard, out=prior[1:])
+                prior[0], prior[-1] = hazard, prior[-1] + (1 - hazard) * posterior[-1]
+            yield block
 
 
 def _likelihoods(windows: Floats) -> Floats:

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import lightning
 import numpy as np
@@ -32,6 +32,22 @@ class Scaler:
 
     def __getitem__(self, folds: Tensor) -> "Scaler":
         return Scaler(self.mean[folds], self.gain[folds])
+
+
+class Inputs(Protocol):
+    """What a trained model reads: a WalkForward, or bars that came later."""
+
+    @property
+    def history(self) -> History: ...
+
+    @property
+    def feature_names(self) -> list[str]: ...
+
+    @property
+    def features(self) -> Tensor: ...
+
+    @property
+    def scaler(self) -> Scaler: ...
 
 
 def pick_within(through: Tensor, stop: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

@@ -32,6 +32,13 @@ def features(bars: Bars) -> NDArray[np.float32]:
     return table
 
 
+def latest_features(bars: Bars, count: int) -> dict[str, np.ndarray]:
+    """Those of the last `count` bars, by name. Signed bars need their `known_unit`."""
+    recent = bars[-(count + MEMORY) :]
+    columns = _columns(recent, bars) if count <= PIECE else zip(feature_names(bars), features(recent).T, strict=True)
+    return {name: values[-count:] for name, values in columns}
+
+
 def feature_groups(bars: Bars) -> dict[str, str]:
     """The kind of each feature, by its name."""
     return {name: group for group, columns in _groups(bars[:1].positive(bars.unit)).items() for name, _ in columns}

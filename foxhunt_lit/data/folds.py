@@ -91,6 +91,16 @@ class Folds(Settings):
         )
 
 
+class NewestFold(Folds):
+    """The last fold, moved on until its validation all but ends with the data. What is left of its test is unused."""
+
+    def cut(self, timeline: Ints) -> list[Fold]:
+        last, stop = super().cut(timeline)[-1], len(timeline) - 2
+        shift = stop - last.validation.stop
+        train = range(last.train.start + shift * (self.mode == "rolling"), last.train.stop + shift)
+        return [Fold(train, range(last.validation.start + shift, stop), range(stop, len(timeline)))]
+
+
 def _ending_at(timeline: Ints, stop: int, size: int | str) -> range:
     """The period of `size` just before position `stop`. Its start is negative if the timeline is too short."""
     if isinstance(size, int):

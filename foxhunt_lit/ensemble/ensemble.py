@@ -9,6 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from foxhunt_lit.data.datamodule import Period, WalkForward
+from foxhunt_lit.ensemble.trader import EnsembleTrader, combine
 from foxhunt_lit.ensemble.votes import disagreement
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.market.costs import Market
@@ -17,6 +18,7 @@ from foxhunt_lit.settings import Count, Name, Names, NonNegative, suggest
 from foxhunt_lit.training.model import Findings, Model, ModelSettings
 from foxhunt_lit.training.readings import Readings
 from foxhunt_lit.training.recipes import build_model, defaults_of, model_called
+from foxhunt_lit.training.trader import Kept, Scene, Trader
 
 SHARED = ("steps_per_epoch", "regimes")
 
@@ -144,6 +146,13 @@ class Ensemble(Model):
     def plan(self, period: Period) -> Tensor:
         return self._combine(self._votes(period))
 
+    def kept(self) -> dict[str, Tensor]:
+        return super().kept() | {"weights": self.weights}
+
+    def revive(self, kept: Kept, scene: Scene) -> Trader:
+        parts = {label: model.revive(kept.parts[label], scene) for label, model in self.parts.items()}
+        return EnsembleTrader(kept, parts, (self.settings.market or Market()).holdings)
+
     def findings(self) -> Findings:
         votes, weights = self._votes("test"), self.weights.to(self.home)
         findings = disagreement(self.market, dict(zip(self.parts, votes, strict=True)), self._combine(votes), weights)
@@ -161,11 +170,5 @@ class Ensemble(Model):
         return [model.plan(period)[:, :, :length, :, :1] for model in self.parts.values()]
 
     def _combine(self, votes: list[Tensor]) -> Tensor:
-        """The holding nearest to the weighted mean of the targets. With no weights that is flat."""
-        holdings, weights = self.market.holdings, self.weights.to(self.home).T[..., None, None, None, None]
-        wanted = sum(weight * holdings[vote.long()] for weight, vote in zip(weights, votes, strict=True))
-        levels, which = holdings.sort()
-        # A mean exactly between two holdings takes the smaller position.
-        return which[torch.bucketize(torch.as_tensor(wanted) * (1 - 1e-9), (levels[1:] + levels[:-1]) / 2)].to(
-            torch.int8
-        )
+        weights = self.weights.to(self.home).T[..., None, None, None, None]
+        return combine(votes, weights, self.market.holdings).to(torch.int8)

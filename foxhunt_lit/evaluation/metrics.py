@@ -24,21 +24,21 @@ class Mix:
 
     @staticmethod
     def of(accounts: Sequence[Account]) -> "Mix":
-        times = np.concatenate([account.time for account in accounts])
-        time, first, moment = np.unique(times, return_index=True, return_inverse=True)
-        weights = shares(accounts)
-        net, traded, cost = (
-            np.bincount(moment, weights * np.concatenate([getattr(account, name) for account in accounts])).astype(
-                float
-            )
-            for name in ("net", "traded", "cost")
-        )
+        time, first = np.unique(np.concatenate([account.time for account in accounts]), return_index=True)
+        net, traded, cost = mixed(accounts, [np.stack([each.net, each.traded, each.cost]) for each in accounts])
         return Mix(time, np.concatenate([account.decisions.fold for account in accounts])[first], net, traded, cost)
 
     def metrics(self, bars_per_year: float, fold: int | None = None) -> Metrics:
         bars = slice(None) if fold is None else self.fold == fold
         totals = {"turnover": float(self.traded[bars].sum()), "costs": float(self.cost[bars].sum())}
         return performance(self.net[bars], bars_per_year) | totals
+
+
+def mixed(accounts: Sequence[Account], series: Sequence[Floats]) -> Floats:
+    """Some figures of each account, [..., bar], as the mix's: [..., time]."""
+    moment = np.unique(np.concatenate([account.time for account in accounts]), return_inverse=True)[1]
+    weighted = shares(accounts) * np.concatenate(series, -1)
+    return np.apply_along_axis(lambda values: np.bincount(moment, values).astype(float), -1, weighted)
 
 
 def performance(net: Floats, bars_per_year: float) -> Metrics:

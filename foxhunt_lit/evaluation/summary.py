@@ -5,18 +5,21 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from foxhunt_lit.data.bars import History, bars_per_year, iso
 from foxhunt_lit.data.overview import overview
 from foxhunt_lit.evaluation.by_regime import by_regime
-from foxhunt_lit.evaluation.metrics import Mix
+from foxhunt_lit.evaluation.metrics import Mix, mixed
+from foxhunt_lit.evaluation.verdict import judge
 from foxhunt_lit.market.fills import Tape
-from foxhunt_lit.market.ledger import Account, buy_and_hold
+from foxhunt_lit.market.ledger import Account, buy_and_hold, ledger_table
 
 TAKES_OVER = 0.95
 
 
-def summarise(tape: Tape, accounts: Sequence[Account]) -> dict[str, Any]:
+def summarise(tape: Tape, accounts: Sequence[Account], tries: int = 1) -> tuple[dict[str, Any], dict[str, pa.Table]]:
+    """The summary, and the tables behind it by file name. `tries` is how many things have been scored on these bars."""
     history = tape.history
     annual = bars_per_year(history.timeline) or 0.0
     mix, held = Mix.of(accounts), Mix.of(buy_and_hold(tape, (account.decisions for account in accounts)))
@@ -36,7 +39,7 @@ def summarise(tape: Tape, accounts: Sequence[Account]) -> dict[str, Any]:
             "buy_and_hold": held.metrics(annual, fold),
         }
 
-    return {
+    summary = {
         "data": _about(history),
         "costs": [asdict(costs) for costs in tape.costs],
         "test": mix.metrics(annual),
@@ -47,6 +50,16 @@ def summarise(tape: Tape, accounts: Sequence[Account]) -> dict[str, Any]:
         "verdict": None,
         "warnings": [*tape.warnings, *_warnings(tape, accounts)],
     }
+    returns = {
+        "timestamp": pa.array(mix.time, pa.timestamp("ns", "UTC")),
+        "fold": mix.fold,
+        "net": mix.net,
+        "cost": mix.cost,
+        "exposure": mixed(accounts, [account.exposure for account in accounts]),
+        "buy_and_hold": held.net,
+    }
+    tables = {"ledger": ledger_table(accounts, history), "returns": pa.table(returns)}
+    return summary | {"verdict": judge(tape, accounts, summary, tries)}, tables
 
 
 def summarise_without_trades(history: History, tests: Sequence[dict[str, Any]]) -> dict[str, Any]:

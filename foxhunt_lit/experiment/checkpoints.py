@@ -22,12 +22,16 @@ class AtomicCheckpointIO(TorchCheckpointIO):
             torch.save({**checkpoint, "format_version": FORMAT_VERSION}, file)
 
     def load_checkpoint(self, path: str | Path, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        try:
-            checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
-            check_version(checkpoint["format_version"], Path(path))
-        except (OSError, RuntimeError, EOFError, KeyError, pickle.UnpicklingError) as error:
-            raise InputError(f"{path} is damaged.\nRestore it, or delete it to train from the start.") from error
-        return checkpoint
+        return load_tensors(Path(path), "Restore it, or delete it to train from the start.")
+
+
+def load_tensors(path: Path, if_damaged: str) -> dict[str, Any]:
+    try:
+        contents: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+        check_version(contents["format_version"], path)
+    except (OSError, RuntimeError, EOFError, LookupError, ValueError, pickle.UnpicklingError) as error:
+        raise InputError(f"{path} is damaged, or holds more than tensors and plain data.\n{if_damaged}") from error
+    return contents
 
 
 class SaveEvery(Checkpoint):

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import json
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +17,7 @@ from foxhunt_lit.data.readers.files import BarFiles
 from foxhunt_lit.data.synthetic import Synthetic
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.market.costs import Market
-from foxhunt_lit.settings import Count, Name, Seed, Settings, Whole, build, imported
+from foxhunt_lit.settings import Count, Flag, Name, Seed, Settings, Whole, build, dotted, imported
 from foxhunt_lit.tracking.address import Tracking
 
 if TYPE_CHECKING:
@@ -25,6 +26,10 @@ if TYPE_CHECKING:
 Config = Mapping[str, Any]
 COST_KEYS = ("fee_bps", "maker_fee_bps", "half_spread_bps", "slippage_bps")
 BEFORE_THEY_EXISTED = {"data.adjust": False, "data.roll": False, "market.no_fills": []}
+# The settings that decide a result on given bars. The others say where and how fast it runs.
+DECISIVE = re.compile(
+    r"seeds?|(folds|market)\..*|model\.(?!(.*\.)?compile$).*|trainer\.(max_epochs|precision|check_val.*)"
+)
 INSTEAD = {
     "gradient_clip_val": "Each member is clipped alone: set model.max_grad_norm.",
     "accumulate_grad_batches": "Set model.batch_size, and for a network forecaster a smaller model.micro_batch.",
@@ -69,6 +74,7 @@ class _TopLevel(Settings):
     seeds: Annotated[Count, Field(le=4096)] | None = None
     out: Name | None = None
     resume: Name | None = None
+    refit: Flag = False
     sweep: Name | None = None
     study: Any = None
     model: Any
@@ -91,6 +97,7 @@ class RunConfig:
     tracking: Tracking
     seeds: range
     out: Path | None
+    refit: bool
 
     @staticmethod
     def parse(config: Config) -> "RunConfig":
@@ -112,6 +119,7 @@ class RunConfig:
             tracking=build(Tracking, top.tracking, "tracking"),
             seeds=range(top.seed, top.seed + (top.seeds or kind.default_seeds)),
             out=Path(top.out).expanduser() if top.out else None,
+            refit=top.refit,
         )
         if (model := parsed.build_model()).trials > 1:
             raise InputError("a run takes one value for each model setting.\nFor a grid, write: -m model.lr=1e-3,1e-4")
@@ -130,12 +138,16 @@ class RunConfig:
         kind = recipes.model_class(self.model["_target_"], "model._target_")
         return recipes.build_model(kind, arguments_of(self.model) | changes, "model", tuple(self.seeds), self.market)
 
+    def decisive(self) -> dict[str, Any]:
+        return {key: value for key, value in dotted(self.resolved()) if DECISIVE.fullmatch(key)}
+
     def resolved(self) -> dict[str, Any]:
         """Every value in force, as plain data that `parse` reads back."""
         groups = ("folds", "market", "trainer", "checkpoint", "tracking")
         return {
             "seed": self.seeds.start,
             "seeds": len(self.seeds),
+            "refit": self.refit,
             "model": self.model,
             "data": resolve_source(self.data),
             **{name: getattr(self, name).model_dump(mode="json") for name in groups},

@@ -14,6 +14,7 @@ import pyarrow.parquet
 import yaml
 from filelock import FileLock, Timeout
 
+from foxhunt_lit.data.readers.sources import reading
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.terminal import hide_passwords
 
@@ -36,21 +37,26 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
 
 
 def write_json(path: Path, contents: Mapping[str, Any]) -> None:
-    with atomic(path) as file:
-        file.write(
-            json.dumps({"format_version": FORMAT_VERSION, **contents}, indent=2, allow_nan=False).encode() + b"\n"
-        )
+    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **contents}, indent=2, allow_nan=False) + "\n")
 
 
 def write_yaml(path: Path, contents: Mapping[str, Any]) -> None:
-    text = yaml.safe_dump(dict(contents), sort_keys=False, allow_unicode=True)
-    with atomic(path) as file:
-        file.write(hide_passwords(text).encode())
+    write_text(path, hide_passwords(yaml.safe_dump(dict(contents), sort_keys=False, allow_unicode=True)))
 
 
 def write_parquet(path: Path, table: pa.Table) -> None:
     with atomic(path) as file:
         pyarrow.parquet.write_table(table, file)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as file:
+        file.write(text.encode())
+
+
+def read_parquet(path: Path, columns: list[str] | None = None) -> pa.Table:
+    with reading(path), path.open("rb") as file:
+        return pyarrow.parquet.ParquetFile(file).read(columns)
 
 
 def read_stored(path: Path) -> dict[str, Any]:
@@ -112,12 +118,40 @@ class RunFolder:
     def checkpoint(self) -> Path:
         return self.path / "checkpoints" / "last.ckpt"
 
+    @property
+    def refit_checkpoint(self) -> Path:
+        return self.checkpoint.with_name("refit.ckpt")
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model.pt"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    def tables(self) -> dict[str, pa.Table]:
+        return {file.stem: read_parquet(file) for file in self.path.glob("*.parquet")}
+
     def table(self, name: str) -> Path:
         return self.path / f"{name}.parquet"
 
     @property
     def summary(self) -> Path:
         return self.path / "summary.json"
+
+    @staticmethod
+    def finished(path: Path) -> "RunFolder":
+        """A run that has its summary. A study stands for its latest holdout."""
+        path = path.expanduser()
+        if (path / "study.json").is_file():
+            path = path / "holdout" / str(read_stored(path / "study.json")["holdout_openings"])
+        folder = RunFolder(path)
+        if not folder.config.is_file():
+            raise InputError(f"{path} is not a run folder: it has no config.yaml.\nPass the folder that a run made.")
+        if not folder.summary.is_file():
+            raise InputError(f"{path} has not finished.\nCarry it on with: foxhunt train resume={path}")
+        return folder
 
     @contextmanager
     def held(self, new: bool) -> Iterator["RunFolder"]:

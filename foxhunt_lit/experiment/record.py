@@ -8,10 +8,13 @@ import pyarrow as pa
 
 from foxhunt_lit import terminal
 from foxhunt_lit.compute.device import Device
-from foxhunt_lit.data.bars import History, iso
+from foxhunt_lit.data.bars import YEAR, History, iso
 from foxhunt_lit.data.overview import overview
+from foxhunt_lit.evaluation.report.run import run_report
 from foxhunt_lit.evaluation.results import show_results
-from foxhunt_lit.experiment.folder import RunFolder, write_json, write_parquet
+from foxhunt_lit.evaluation.significance import detectable_sharpe
+from foxhunt_lit.evaluation.verdict import duration
+from foxhunt_lit.experiment.folder import RunFolder, write_json, write_parquet, write_text
 from foxhunt_lit.tracking.store import TrackedRun
 
 
@@ -34,6 +37,14 @@ def announce_data(history: History) -> None:
         terminal.warn(warning)
 
 
+def announce_test(first: int, last: int) -> None:
+    years = (last - first) / YEAR
+    terminal.say(
+        "test",
+        f"{duration(years)}, in which a Sharpe ratio under {detectable_sharpe(years):.2g} cannot be told from luck",
+    )
+
+
 def announce_device(device: Device) -> None:
     terminal.say("device", f"{device.accelerator} ({device.name})")
     for warning in device.warnings:
@@ -43,8 +54,9 @@ def announce_device(device: Device) -> None:
 def keep(summary: Mapping[str, Any], tables: Mapping[str, pa.Table], folder: RunFolder, run: TrackedRun) -> None:
     for name, table in tables.items():
         write_parquet(folder.table(name), table)
+    write_text(folder.report, run_report(summary, tables))
     log_summary(summary, run)
-    run.attach(folder.config, *map(folder.table, tables))
+    run.attach(folder.config, folder.report, *map(folder.table, tables))
     # The summary marks the run as finished, so it comes after the slow steps.
     write_json(folder.summary, summary)
     run.attach(folder.summary)
@@ -57,6 +69,9 @@ def log_summary(summary: Mapping[str, Any], run: TrackedRun) -> None:
         groups |= {f"fold_{fold['fold']}/test": fold["test"] for fold in summary["folds"]}
         metrics |= {f"{group}/{name}": figures[name] for group, figures in groups.items() for name in summary["test"]}
     metrics |= {f"regime/{each['regime']}/net": each["net"] for each in summary.get("regimes", [])}
+    if verdict := summary["verdict"]:
+        metrics |= {f"verdict/{name}": verdict[name] for name in ("p_value", "trials_counted", "deflated_sharpe")}
+        run.set_tags({"verdict": verdict["label"]})
     if "ensemble" in summary:
         metrics["test/disagreement"] = summary["ensemble"]["disagreement"]
     run.log_metrics(metrics | {"time/steps_per_second": summary["timing"].get("steps_per_second")})
@@ -73,4 +88,6 @@ def forecast_metrics(forecast: Mapping[str, Any]) -> dict[str, float | None]:
 def show(summary: Mapping[str, Any], folder: RunFolder, uri: str) -> None:
     show_results(summary)
     terminal.say("files", str(folder.path), terminal.out)
+    if folder.report.exists():
+        terminal.say("report", str(folder.report), terminal.out)
     terminal.say("mlflow", f"{uri}; open it with `foxhunt ui`", terminal.out)

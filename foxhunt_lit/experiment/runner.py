@@ -11,21 +11,30 @@ import torch
 from foxhunt_lit import terminal
 from foxhunt_lit.compute.device import Device, choose_device
 from foxhunt_lit.data.datamodule import WalkForward
+from foxhunt_lit.data.folds import NewestFold
+from foxhunt_lit.data.synthetic import Synthetic
 from foxhunt_lit.errors import InputError, Interrupted, TrainingError
+from foxhunt_lit.evaluation.leaks import leak_warnings
 from foxhunt_lit.evaluation.summary import one_action_warnings, summarise, summarise_without_trades
 from foxhunt_lit.experiment import record
 from foxhunt_lit.experiment.checkpoints import SaveEvery
 from foxhunt_lit.experiment.config import RunConfig, assumed_costs
 from foxhunt_lit.experiment.fit import advising_on_memory, fit, precision_on
-from foxhunt_lit.experiment.folder import FORMAT_VERSION, RunFolder, fresh_path, require_unused, write_yaml
-from foxhunt_lit.experiment.training_notes import member_notes, training_warnings
+from foxhunt_lit.experiment.folder import FORMAT_VERSION, RunFolder, fresh_path, read_stored, require_unused, write_yaml
+from foxhunt_lit.experiment.keepsake import write_keepsake
+from foxhunt_lit.experiment.training_notes import curve_table, member_notes, training_warnings
 from foxhunt_lit.market.fills import Tape
-from foxhunt_lit.market.ledger import ledger_table, run_account
+from foxhunt_lit.market.ledger import run_account
 from foxhunt_lit.tracking.logger import CurveLogger
+from foxhunt_lit.tracking.models import log_model
 from foxhunt_lit.tracking.progress import ProgressBar, Stopwatch
 from foxhunt_lit.tracking.provenance import provenance
 from foxhunt_lit.tracking.store import STORE_FAILURES, Store, TrackedRun
+from foxhunt_lit.tracking.tries import count_tries, try_tags
 from foxhunt_lit.training.model import Model
+
+# A grid leaves this beside its runs, so that the first of them already counts the last.
+PLANNED_TRIES = ".tries.json"
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,8 @@ class Job:
     data: WalkForward
     model: Model
     origin: Origin
+    opening: str | None = None
+    """Names one look at a study's holdout."""
 
     @staticmethod
     def prepare(config: RunConfig, given: Iterable[str] = ()) -> "Job":
@@ -61,6 +72,15 @@ class Job:
             model.features(data).feature_names, history.fingerprint, assumed_costs(config.market, history, given)
         )
         return Job(config, device, data, model, origin)
+
+    @property
+    def first_tested(self) -> int:
+        return int(self.data.history.timeline[self.data.folds[0].test.start])
+
+    @property
+    def attempt(self) -> dict[str, str]:
+        """The tags by which it counts as a try."""
+        return try_tags(self.opening or self.config.decisive(), self.data.history, self.first_tested)
 
     def continuing(self, origin: Origin) -> "Job":
         if (origin.fingerprint, origin.features) != (self.origin.fingerprint, self.origin.features):
@@ -97,8 +117,10 @@ def train(
         began = time.perf_counter()
         speed = _fit(job, folder, run)
         with advising_on_memory(job.model, job.device):
-            summary, tables = _test(job)
+            summary, tables = _test(job, _tries(job, folder, store))
         summary["timing"] = _timing(job, speed, time.perf_counter() - began)
+        write_keepsake(_refit(job, folder, summary) if job.config.refit else job.model, job.config.market, folder)
+        log_model(run, [folder.config, folder.model], job.data.history, job.model.trades)
         record.keep(summary, tables, folder, run)
     return summary
 
@@ -113,6 +135,7 @@ def _track(job: Job, folder: RunFolder, store: Store, tags: Mapping[str, str]) -
     settings["tracking"]["uri"] = store.uri
     tags = {
         **provenance(history, config.model_name, job.device.accelerator),
+        **job.attempt,
         "folder": str(folder.path.absolute()),
         **tags,
     }
@@ -128,6 +151,8 @@ def _announce(job: Job) -> None:
     record.announce_data(job.data.history)
     members = f"{len(job.data.folds)} folds x {len(job.config.seeds)} seeds"
     terminal.say("model", f"{job.config.model_name}, {len(job.origin.features)} features, {members}")
+    if job.model.trades:
+        record.announce_test(job.first_tested, job.data.history.timeline[-1])
     record.announce_device(job.device)
 
 
@@ -145,7 +170,29 @@ def _fit(job: Job, folder: RunFolder, run: TrackedRun) -> float | None:
     return sum(int(model.samples(readings).sum()) for readings in model.history[-epochs:]) / seconds if epochs else None
 
 
-def _test(job: Job) -> tuple[dict[str, Any], dict[str, pa.Table]]:
+def _refit(job: Job, folder: RunFolder, summary: dict[str, Any]) -> Model:
+    """One more fit, on the newest bars. The summary gets its notes."""
+    config, model, file = job.config, job.config.build_model(), folder.refit_checkpoint
+    terminal.say("refit", "one more fit, on the newest bars")
+    data = WalkForward(job.data.history, NewestFold(**dict(config.folds)))
+    callbacks = [
+        SaveEvery(file, config.checkpoint.every_n_epochs),
+        *[ProgressBar()] * config.trainer.enable_progress_bar,
+    ]
+    fit(model, data, config.trainer, job.device, callbacks=callbacks, checkpoint=file if file.exists() else None)
+    periods = model.data.describe(0)
+    summary["refit"] = {"train": periods["train"], "validation": periods["validation"], "members": member_notes(model)}
+    summary["warnings"] += [f"refit: {warning}" for warning in training_warnings(model)]
+    return model
+
+
+def _tries(job: Job, folder: RunFolder, store: Store) -> int:
+    history, grid = job.data.history, folder.path.parent / PLANNED_TRIES
+    planned = read_stored(grid)["tries"] if grid.is_file() else ()
+    return count_tries(store, job.attempt, history, job.first_tested if job.opening else history.timeline[0], planned)
+
+
+def _test(job: Job, tries: int) -> tuple[dict[str, Any], dict[str, pa.Table]]:
     """The summary, and the run's tables by file name."""
     model, history, members = job.model, job.data.history, member_notes(job.model)
     if all(member["best_epoch"] is None for member in members):
@@ -154,16 +201,17 @@ def _test(job: Job) -> tuple[dict[str, Any], dict[str, pa.Table]]:
     if model.trades:
         tape = Tape(history, job.config.market, training=model.data.rows["train"])
         accounts = [run_account(tape, decisions) for decisions in model.decisions()[0]]
-        summary, stances = summarise(tape, accounts), one_action_warnings(accounts)
-        findings.tables["ledger"] = ledger_table(accounts, history)
+        (summary, tables), doubts = summarise(tape, accounts, tries), one_action_warnings(accounts)
+        if not isinstance(job.config.data, Synthetic):
+            doubts += leak_warnings(summary, tape, accounts, [each.data for each in (model, *model.parts.values())])
     else:
-        summary, stances = summarise_without_trades(history, [each["test"] for each in periods]), []
+        summary, tables, doubts = summarise_without_trades(history, [each["test"] for each in periods]), {}, []
     for fold in summary["folds"]:
         fold |= {name: periods[fold["fold"]][name] for name in ("train", "validation")}
-    summary["warnings"] += [*training_warnings(model), *findings.warnings, *stances]
+    summary["warnings"] += [*training_warnings(model), *findings.warnings, *doubts]
     about = {"model": job.config.model_name, "device": job.device.accelerator, "device_name": job.device.name}
     notes = {"assumed_costs": job.origin.assumed_costs if model.trades else [], "members": members}
-    return about | summary | findings.summary | notes, findings.tables
+    return about | summary | findings.summary | notes, tables | findings.tables | {"curves": curve_table(model)}
 
 
 def _timing(job: Job, speed: float | None, seconds: float) -> dict[str, Any]:

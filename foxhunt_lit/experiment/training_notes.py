@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from foxhunt_lit.training.model import Model
@@ -22,6 +23,18 @@ def member_notes(model: Model) -> list[dict[str, Any]]:
         }
         for index, (member, epoch) in enumerate(zip(model.members, model.best_epoch.tolist(), strict=True))
     ]
+
+
+def curve_table(model: Model) -> pa.Table:
+    """The contents of curves.parquet: means over members, by epoch."""
+    return pa.Table.from_pylist(
+        [
+            {"epoch": readings.epoch, "name": name, "value": value}
+            for readings in model.history
+            for name, value in readings.curves(model.members).items()
+            if not name.startswith("fold_")
+        ]
+    )
 
 
 def training_warnings(model: Model) -> list[str]:

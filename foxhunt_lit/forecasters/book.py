@@ -24,7 +24,7 @@ def with_book_features(data: WalkForward) -> WalkForward:
         )
     if symbols[0].book is None and not levels:
         return data
-    features = [_features(_book(bars, levels)) for bars in symbols]
+    features = [level_features(bars) for bars in symbols]
     in_book = {f"extra/{name}" for level in levels for name in level}
     kept = [index for index, name in enumerate(data.feature_names) if "/" in name and name not in in_book]
     table = np.concatenate([np.column_stack(list(each.values())) for each in features], dtype=np.float32)
@@ -32,14 +32,15 @@ def with_book_features(data: WalkForward) -> WalkForward:
     return data.with_features(names, torch.cat([torch.as_tensor(table).to(data.features), data.features[:, kept]], 1))
 
 
-def _book(bars: Bars, levels: list[list[str | None]]) -> Floats:
+def _book(bars: Bars) -> Floats:
     """[level, part, bar]."""
     if bars.book is not None:
         return bars.book.transpose(1, 2, 0)
-    return np.array([[bars.extra[str(name)] for name in level] for level in levels])
+    return np.array([[bars.extra[str(name)] for name in level] for level in level_columns(bars.extra)])
 
 
-def _features(book: Floats) -> dict[str, Floats]:
+def level_features(bars: Bars) -> dict[str, Floats]:
+    book = _book(bars)
     bid, ask = book[0, :2]
     middle, spread = (bid + ask) / 2, rolling.mean(np.abs(ask - bid), SPAN)
     depth = rolling.mean(book[:, 2:].mean((0, 1)), SPAN)

@@ -11,20 +11,24 @@ from torch import Tensor
 
 from foxhunt_lit.data.bars import Ints
 from foxhunt_lit.data.datamodule import Period, WalkForward
-from foxhunt_lit.forecasters.outcomes import Outcome, forecast_table, summarise_outcomes
+from foxhunt_lit.errors import InputError
+from foxhunt_lit.forecasters.outcomes import Outcome, by_member, forecast_table, summarise_outcomes
 from foxhunt_lit.forecasters.rule import Rule, follow_rule, tune_rule
 from foxhunt_lit.forecasters.scores import atoms_of, no_skill, score
 from foxhunt_lit.forecasters.shelf import Shelf
 from foxhunt_lit.forecasters.targets import Targets, target_so_far
+from foxhunt_lit.forecasters.trader import ForecastTrader
 from foxhunt_lit.forecasters.windows import Windows
 from foxhunt_lit.market.costs import Market
 from foxhunt_lit.market.environment import MarketEnvironment
 from foxhunt_lit.settings import Count, Name, NonNegative, listed
 from foxhunt_lit.training.model import Findings, Model, ModelSettings
 from foxhunt_lit.training.readings import Readings
+from foxhunt_lit.training.trader import Kept, Scene, Trader
 
 # Numbers in a network's widest activation outside training: a CPU wants them in cache, and a GPU wants few calls.
 AT_ONCE = {"cpu": 2**21, "cuda": 2**24}
+RELIANCE_ROWS = 128
 
 
 def _rising(horizons: tuple[int, ...]) -> tuple[int, ...]:
@@ -71,6 +75,17 @@ class Forecaster(Model):
     @abstractmethod
     def predict(self, rows: Tensor) -> dict[str, Tensor]:
         """`mean`, the quantiles and any other outputs, on the labels' scale: [batch] -> [batch, horizon] each."""
+
+    def standalone(self, kept: Kept) -> torch.nn.Module:
+        """A module that does what `predict` does, from `inputs` and with a member's kept weights."""
+        raise InputError(f"{type(self).__name__} cannot forecast from new bars: it has no `standalone` method.")
+
+    def inputs(self, rows: Tensor) -> tuple[Tensor, ...]:
+        return (self.windows.past(rows),)
+
+    @property
+    def input_names(self) -> list[str]:
+        return ["past"]
 
     @property
     def window_size(self) -> int:
@@ -237,6 +252,13 @@ class Forecaster(Model):
         rule = Rule(*(self.shelf[name].to(self.home) for name in Rule._fields))
         return follow_rule(self.market, period, self._expected(self.outcomes(period), period), rule)
 
+    def kept(self) -> dict[str, Tensor]:
+        return super().kept() | {name: self.shelf[name] for name in ("best_weights", "atoms", *Rule._fields)}
+
+    def revive(self, kept: Kept, scene: Scene) -> Trader:
+        self.home, self.windows = torch.device("cpu"), Windows(scene.seen_by(kept), self.settings.window)
+        return ForecastTrader(kept, self, self.standalone(kept))
+
     def forecast_summary(self) -> dict[str, Any]:
         settings = self.settings
         summary = {"target": settings.target, **summarise_outcomes(self.outcomes("test").values(), settings.horizons)}
@@ -250,4 +272,20 @@ class Forecaster(Model):
 
     def findings(self) -> Findings:
         table = forecast_table(self.outcomes("test").values(), self.settings.horizons, self.data.history)
-        return Findings({"forecast": self.forecast_summary()}, {"forecasts": table})
+        reliance = by_member((self.members[member], self._reliance(member)) for member in self.trained_members())
+        return Findings({"forecast": self.forecast_summary()}, {"forecasts": table, "reliance": reliance})
+
+    def _reliance(self, member: int) -> dict[str, Any]:
+        """How far the nearest forecast moves, on some test bars, when each feature is held at its training mean."""
+        rows = self.rows("test", self.members[member].fold)
+        rows = rows[:: -(-len(rows) // RELIANCE_ROWS)]
+
+        def mean() -> Tensor:
+            return torch.cat([each["mean"][:, 0] for each in self.in_batches(self.predict, rows)])
+
+        whole, changes = mean(), []
+        for feature in range(len(self.windows.names)):
+            self.windows.use_fold(self.members[member].fold, without=feature)
+            changes.append(float((mean() - whole).square().mean().sqrt()))
+        self.mount(member)
+        return {"feature": self.windows.names, "change": changes}

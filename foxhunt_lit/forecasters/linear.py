@@ -13,6 +13,7 @@ from foxhunt_lit.forecasters.outcomes import by_member
 from foxhunt_lit.forecasters.scores import QUANTILES
 from foxhunt_lit.settings import Count, Positive
 from foxhunt_lit.training.model import Findings
+from foxhunt_lit.training.trader import Kept
 
 ALPHAS = (1e-4, 1e-3, 1e-2, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
 MOST_INPUTS = 8192
@@ -22,6 +23,25 @@ class LinearSettings(ForecastSettings):
     window: Window = 1
     alpha: Positive | None = None
     steps_per_epoch: Count | None = None
+
+
+class Ridge(torch.nn.Module):
+    coefficients: Tensor
+    residuals: Tensor
+
+    def __init__(self, weights: Tensor, horizons: int) -> None:
+        super().__init__()
+        table = weights.view(-1, horizons)
+        self.register_buffer("coefficients", table[: -len(QUANTILES)].clone())
+        self.register_buffer("residuals", table[-len(QUANTILES) :].clone())
+
+    def forward(self, past: Tensor) -> dict[str, Tensor]:
+        mean = _design(past) @ self.coefficients
+        return {"mean": mean} | {name: mean + offset for name, offset in zip(QUANTILES, self.residuals, strict=True)}
+
+
+def _design(past: Tensor) -> Tensor:
+    return torch.nn.functional.pad(past.flatten(1).double(), (0, 1), value=1.0)
 
 
 class Linear(Forecaster):
@@ -47,12 +67,14 @@ class Linear(Forecaster):
         return torch.zeros(len(self.members), rows * len(self.settings.horizons), dtype=torch.float64)
 
     def load(self, weights: Tensor) -> None:
-        table = weights.to(self.home).view(-1, len(self.settings.horizons))
-        self._coefficients, self._residuals = table[: -len(QUANTILES)], table[-len(QUANTILES) :]
+        # In a list, Lightning neither saves it nor moves it.
+        self._ridge = [Ridge(weights.to(self.home), len(self.settings.horizons))]
 
     def predict(self, rows: Tensor) -> dict[str, Tensor]:
-        mean = self._design(rows) @ self._coefficients
-        return {"mean": mean} | {name: mean + offset for name, offset in zip(QUANTILES, self._residuals, strict=True)}
+        return self._ridge[0](*self.inputs(rows))
+
+    def standalone(self, kept: Kept) -> torch.nn.Module:
+        return Ridge(kept.tensors["best_weights"], len(self.settings.horizons))
 
     def learn(self, member: int) -> None:
         fold = self.members[member].fold
@@ -70,7 +92,7 @@ class Linear(Forecaster):
         errors = (fits * (gram @ fits - 2 * moments)).sum(1)
         coefficients = fits.take_along_dim(errors.argmin(0)[None, None], 0)[0]
 
-        misses = self.in_batches(lambda batch: self.labels[batch] - self._design(batch) @ coefficients, rows)
+        misses = self.in_batches(lambda batch: self.labels[batch] - _design(*self.inputs(batch)) @ coefficients, rows)
         residuals = torch.cat(list(misses)).cpu()
         quantiles = torch.tensor(np.quantile(residuals.numpy(), list(QUANTILES.values()), axis=0))
         self.shelf["weights"][member] = torch.cat([coefficients.cpu(), quantiles]).flatten()
@@ -82,19 +104,16 @@ class Linear(Forecaster):
         lag, feature, horizon = np.indices((self.settings.window, len(names), len(horizons))).reshape(3, -1)
         about = {"feature": pa.array(names).take(feature), "lag": lag[::-1], "horizon": np.take(horizons, horizon)}
         findings.tables["coefficients"] = by_member(
-            (self.members[member], about | {"coefficient": self._coefficients[:-1].flatten().cpu().numpy()})
+            (self.members[member], about | {"coefficient": self._ridge[0].coefficients[:-1].flatten().cpu().numpy()})
             for member in self.trained_members()
         )
         return findings
-
-    def _design(self, rows: Tensor) -> Tensor:
-        return torch.nn.functional.pad(self.windows.past(rows).flatten(1).double(), (0, 1), value=1.0)
 
     def _moments(self, rows: Ints) -> tuple[Tensor, Tensor]:
         """The mean products of the inputs with each other, and with the labels."""
 
         def products(batch: Tensor) -> Tensor:
-            design = self._design(batch)
+            design = _design(*self.inputs(batch))
             return design.T @ torch.cat([design, self.labels[batch]], 1) / len(rows)
 
         total = sum(self.in_batches(products, rows), self.labels.new_zeros(()))

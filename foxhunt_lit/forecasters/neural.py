@@ -1,5 +1,6 @@
 """A forecaster that is a network. Its module gives the layers and the head, and this does the rest."""
 
+import inspect
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from foxhunt_lit.forecasters.forecaster import Forecaster, ForecastSettings
 from foxhunt_lit.forecasters.heads import Head, QuantileHead
 from foxhunt_lit.forecasters.layers import Block
 from foxhunt_lit.settings import Count, Flag, Fraction, NonNegative, Positive
+from foxhunt_lit.training.trader import Kept
 
 FIRST_WEIGHTS, ROWS, NOISE = range(3)
 GOLDEN_RATIO = (5**0.5 - 1) / 2
@@ -50,6 +52,18 @@ class NeuralSettings(ForecastSettings):
         return self
 
 
+class Standalone(nn.Module):
+    atoms: Tensor
+
+    def __init__(self, body: nn.Module, head: Head, atoms: Tensor) -> None:
+        super().__init__()
+        self.body, self.head = body, head
+        self.register_buffer("atoms", atoms)
+
+    def forward(self, *inputs: Tensor) -> dict[str, Tensor]:
+        return self.head.forecast(self.body(*inputs), self.atoms)
+
+
 class Neural(Forecaster):
     """One network lives on the device. Each member's weights and optimiser state visit it once an epoch."""
 
@@ -67,8 +81,9 @@ class Neural(Forecaster):
     def make_head(self) -> Head:
         return QuantileHead()
 
-    def inputs(self, rows: Tensor) -> tuple[Tensor, ...]:
-        return (self.windows.past(rows),)
+    @property
+    def input_names(self) -> list[str]:
+        return ["past", *list(inspect.signature(self.body.forward).parameters)[1:]]
 
     @property
     def body(self) -> nn.Module:
@@ -103,8 +118,7 @@ class Neural(Forecaster):
         settings, weights = self.settings, []
         for member in range(len(self.members)):
             with self._seeded(member, FIRST_WEIGHTS):
-                body = self.make_body(len(self.windows.names), len(settings.horizons))
-                network = nn.ModuleDict({"body": body, "head": self.make_head()})
+                network = self._make_network()
             weights.append(flat_weights(network))
         for module in network.modules():
             if isinstance(module, Block):
@@ -129,6 +143,12 @@ class Neural(Forecaster):
 
     def predict(self, rows: Tensor) -> dict[str, Tensor]:
         return self.head.forecast(self.body(*self.inputs(rows)), self.atoms)
+
+    def standalone(self, kept: Kept) -> nn.Module:
+        with torch.random.fork_rng([]):
+            self._network = [self._make_network()]
+        nn.utils.vector_to_parameters(kept.tensors["best_weights"], self._network[0].parameters())
+        return Standalone(self.body, self.head, kept.tensors["atoms"].float())
 
     def loss(self, rows: Tensor) -> Tensor:
         """These rows' part of the batch's mean loss. A label that spans h bars counts for 1/h."""
@@ -177,6 +197,10 @@ class Neural(Forecaster):
 
     def release(self) -> None:
         self._update = lambda: None
+
+    def _make_network(self) -> nn.ModuleDict:
+        body = self.make_body(len(self.windows.names), len(self.settings.horizons))
+        return nn.ModuleDict({"body": body, "head": self.make_head()})
 
     def _draw(self, member: int) -> Tensor:
         """An epoch's rows, [update, batch]. Steps of the golden ratio spread every batch, and every epoch, evenly."""

@@ -31,11 +31,13 @@ def follow_rule(market: MarketEnvironment, period: Period, expected: Tensor, rul
     horizon, band = rule.horizon[:, None, None, None], rule.band[:, None, None, None]
     gain = expected.take_along_dim(horizon, -1)
     hurdle = band * market.tape.expected_cost(market.stretches[period].rows()[0])[..., None]
-    kept = torch.arange(len(market.holdings), device=expected.device)
-    plan = torch.where(
-        gain > hurdle, market.holdings.argmax(), torch.where(gain < -hurdle, market.holdings.argmin(), kept)
-    )
-    return market.flat_where(~rule.trade, plan[..., None].to(torch.int8))
+    return market.flat_where(~rule.trade, choose(gain, hurdle, market.holdings)[..., None].to(torch.int8))
+
+
+def choose(gain: Tensor, hurdle: Tensor, holdings: Tensor) -> Tensor:
+    """[..., 1] twice -> the index of the target from each holding, [..., holding]."""
+    kept = torch.arange(len(holdings), device=gain.device)
+    return torch.where(gain > hurdle, holdings.argmax(), torch.where(gain < -hurdle, holdings.argmin(), kept))
 
 
 def tune_rule(market: MarketEnvironment, expected: Tensor, evidence: float) -> tuple[Rule, dict[str, Tensor]]:

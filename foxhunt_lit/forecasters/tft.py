@@ -196,7 +196,7 @@ class TFT(Neural):
         return self.settings.window * len(self.windows.names) * self.settings.width
 
     def make_body(self, features: int, horizons: int) -> nn.Module:
-        return TemporalFusion(features, len(self.data.history.symbols), self.settings.horizons, self.settings)
+        return TemporalFusion(features, len(self.windows.symbols), self.settings.horizons, self.settings)
 
     def inputs(self, rows: Tensor) -> tuple[Tensor, ...]:
         windows = self.windows

@@ -98,10 +98,11 @@ class FeatureGraph(nn.Module):
 
 class TGGN(Neural):
     settings: TGGNSettings
+    reads_other_symbols = True
 
     @property
     def nodes(self) -> list[str]:
-        symbols = self.data.history.symbols
+        symbols = self.windows.symbols
         return [bars.symbol for bars in symbols] if len(symbols) > 1 else list(dict.fromkeys(self._groups()))
 
     @property
@@ -119,7 +120,7 @@ class TGGN(Neural):
 
     def make_body(self, features: int, horizons: int) -> nn.Module:
         outputs, nodes = horizons * QuantileHead.size, self.nodes
-        if len(self.data.history.symbols) > 1:
+        if len(self.windows.symbols) > 1:
             return SymbolGraph(len(nodes), features, outputs, self.settings)
         return FeatureGraph(torch.tensor([nodes.index(group) for group in self._groups()]), outputs, self.settings)
 
@@ -140,5 +141,5 @@ class TGGN(Neural):
         return findings
 
     def _groups(self) -> list[str]:
-        groups = feature_groups(self.data.history.symbols[0])
+        groups = feature_groups(self.windows.symbols[0])
         return [groups.get(name, name.partition("/")[0]) for name in self.windows.names]

@@ -3,15 +3,16 @@
 import torch
 from torch import Tensor
 
-from foxhunt_lit.data.datamodule import Scaler, WalkForward
+from foxhunt_lit.data.datamodule import Inputs, Scaler
 from foxhunt_lit.data.features import CYCLES
 
 
 class Windows:
     """Scaled as one fold was in training. Steps before a symbol's first bar are zero."""
 
-    def __init__(self, data: WalkForward, length: int) -> None:
+    def __init__(self, data: Inputs, length: int) -> None:
         device, symbols = data.features.device, data.history.symbols
+        self.symbols = symbols
         self.names, self._features, self._scalers = data.feature_names, data.features, data.scaler
         self._scaler = Scaler(data.scaler.mean[0].clone(), data.scaler.gain[0].clone())
         self._back = torch.arange(1 - length, 1, device=device)
@@ -21,10 +22,12 @@ class Windows:
         self._cycles = torch.tensor(list(CYCLES.values()), device=device)
         self._times = self._time.split([len(bars) for bars in symbols])
 
-    def use_fold(self, fold: int) -> None:
-        """In place, so that a captured graph follows."""
+    def use_fold(self, fold: int, without: int | None = None) -> None:
+        """In place, so that a captured graph follows. The feature `without` reads as zero."""
         self._scaler.mean.copy_(self._scalers.mean[fold])
         self._scaler.gain.copy_(self._scalers.gain[fold])
+        if without is not None:
+            self._scaler.gain[:, without] = 0
 
     def symbol(self, rows: Tensor) -> Tensor:
         return torch.bucketize(rows, self._offsets, right=True) - 1

@@ -14,6 +14,10 @@ Actions = Literal["target", "all"]
 """What a model chooses. One that chooses the target alone sends aggressive market orders."""
 
 
+def part_sizes(targets: int, actions: Actions) -> tuple[int, ...]:
+    return (targets, len(ORDERS), len(URGENCIES)) if actions == "all" else (targets,)
+
+
 @dataclass(frozen=True)
 class Decisions:
     """What one seed decided for one symbol, by the consecutive rows in which the decisions work.

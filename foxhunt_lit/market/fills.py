@@ -9,7 +9,7 @@ from torch import Tensor
 
 from foxhunt_lit.data import rolling
 from foxhunt_lit.data.bars import FIELDS, YEAR, Bars, History, Ints
-from foxhunt_lit.market.actions import IOC, LIMIT
+from foxhunt_lit.market.actions import IOC, LIMIT, MARKET
 from foxhunt_lit.market.costs import Costs, Market
 from foxhunt_lit.market.hours import opening
 from foxhunt_lit.market.weights import symbol_weights
@@ -114,6 +114,14 @@ class Tape:
         points = terms.spread_points + torch.maximum(terms.spread_rate * decided_at, least)
         return terms._replace(spread_rate=torch.zeros_like(points), spread_points=points)
 
+    def worst_price(self, row: Tensor, side: Tensor, order: Tensor, urgency: Tensor) -> Tensor:
+        """As quoted: a limit order's limit, or the furthest open at which an ioc still fills. NaN for any other."""
+        decided_at, span, haste = self.prices[row - 1, 3], self._span[row - 1], 0.25 * urgency.double()
+        terms = self._terms_at(row)
+        reach = _onto_grid(side * decided_at + haste * span, terms.tick, decided_at)
+        price = torch.where(order == LIMIT, _limit(decided_at, span, terms, side, haste), reach)
+        return torch.where((order != MARKET) & (side != 0), side * price / self._factor[row], torch.nan)
+
     def fill(self, row: Tensor, side: Tensor, order: Tensor, urgency: Tensor) -> Fill:
         """`side` is 1 to buy and -1 to sell. The arguments broadcast against each other."""
         open_, high, low, close, _ = self.prices[row].unbind(-1)
@@ -131,9 +139,7 @@ class Tape:
         market_quote = at_open * open_ + (1 - at_open) * close
         market_price = crossing(market_quote, at_open)
 
-        # Multiplied by `side`, a lower price is always the better one, and "away from the market" is down.
-        limit = side * decided_at * (1 - side * terms.spread_rate) - terms.spread_points - (0.5 - haste) * span
-        limit = torch.where(tick > 0, ((limit + tie) / tick).floor() * tick, limit)
+        limit = _limit(decided_at, span, terms, side, haste)
         traded_through = torch.where(side > 0, low, -high) < limit - tick / 2 - tie
         limit_price = side * torch.minimum(limit, side * open_)
 
@@ -151,6 +157,16 @@ class Tape:
             gain=(side * (close - price) - fees) / self._worth[row],
             cost=(side * (price - pick(market_quote, limit_price, ioc_quote)) + fees) / self._worth[row],
         )
+
+
+def _limit(decided_at: Tensor, span: Tensor, terms: Terms, side: Tensor, haste: Tensor) -> Tensor:
+    """Multiplied by `side`, a lower price is always the better one, and "away from the market" is down."""
+    limit = side * decided_at * (1 - side * terms.spread_rate) - terms.spread_points - (0.5 - haste) * span
+    return _onto_grid(limit, terms.tick, decided_at)
+
+
+def _onto_grid(price: Tensor, tick: Tensor, near: Tensor) -> Tensor:
+    return torch.where(tick > 0, ((price + TIE * near.abs()) / tick).floor() * tick, price)
 
 
 def _or(column: np.ndarray | None, otherwise: float, bars: Bars) -> np.ndarray:

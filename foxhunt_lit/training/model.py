@@ -25,6 +25,7 @@ from foxhunt_lit.market.playback import play_tests
 from foxhunt_lit.market.protocol import Member
 from foxhunt_lit.settings import Flag, Seeds, Settings
 from foxhunt_lit.training.readings import Readings
+from foxhunt_lit.training.trader import Kept, Scene, Trader
 
 Precision = Literal["32-true", "bf16-mixed"]
 
@@ -54,6 +55,7 @@ class Model(lightning.LightningModule, ABC):
     _settings_class: ClassVar[type[ModelSettings]]
     default_seeds: ClassVar[int] = 1
     prefers_bf16: ClassVar[bool] = False
+    reads_other_symbols: ClassVar[bool] = False
     memory_advice: ClassVar[str]
     """Which settings to change when it does not fit."""
 
@@ -123,6 +125,14 @@ class Model(lightning.LightningModule, ABC):
     @abstractmethod
     def plan(self, period: Period) -> Tensor:
         """What the best weights do at each bar, from each holding: [member, symbol, time, holding, part]."""
+
+    def kept(self) -> dict[str, Tensor]:
+        """What `revive` needs, by member."""
+        return {"usable": self.best_epoch >= 0}
+
+    def revive(self, kept: Kept, scene: Scene) -> Trader:
+        """One member, ready for new bars. Only the shape of `scene` matters: its symbols and its features."""
+        raise InputError(f"{type(self).__name__} cannot decide on new bars: it has no `revive` method.")
 
     def findings(self) -> Findings:
         return Findings()

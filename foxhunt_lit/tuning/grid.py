@@ -10,9 +10,9 @@ from hydra.types import TaskFunction
 from foxhunt_lit import terminal
 from foxhunt_lit.errors import InputError, TrainingError
 from foxhunt_lit.experiment.config import RunConfig
-from foxhunt_lit.experiment.folder import fresh_path, require_unused
+from foxhunt_lit.experiment.folder import fresh_path, require_unused, write_json, writing_to
 from foxhunt_lit.experiment.overrides import quoted
-from foxhunt_lit.experiment.runner import Job
+from foxhunt_lit.experiment.runner import PLANNED_TRIES, Job
 from foxhunt_lit.tuning.multirun import Multirun
 
 
@@ -22,10 +22,12 @@ def run_grid(multirun: Multirun, task: TaskFunction, overrides: Sequence[Overrid
     jobs = [list(job) for job in product(*map(_choices, overrides))]
     if base.out is not None:
         require_unused(Path(base.out).expanduser())
-    for job in jobs:
-        Job.prepare(RunConfig.parse(multirun.compose(job)))
+    tries = [_checked(multirun, job) for job in jobs]
 
     out, failures = Path(base.out or fresh_path("grid")).expanduser(), []
+    with writing_to(out):
+        out.mkdir(parents=True, exist_ok=True)
+        write_json(out / PLANNED_TRIES, {"tries": [each for each in tries if each]})
     varied = [index for index, override in enumerate(overrides) if override.is_sweep_override()]
     labels = [" ".join(job[index].lstrip("+") for index in varied) for job in jobs]
     for number, (job, label) in enumerate(zip(jobs, labels, strict=True)):
@@ -40,6 +42,12 @@ def run_grid(multirun: Multirun, task: TaskFunction, overrides: Sequence[Overrid
             raise error
     if failures:
         raise TrainingError(f"{len(failures)} of {len(jobs)} runs failed.")
+
+
+def _checked(multirun: Multirun, arguments: list[str]) -> dict[str, str] | None:
+    """The combination as a try, if it trades."""
+    job = Job.prepare(RunConfig.parse(multirun.compose(arguments)))
+    return job.attempt if job.model.trades else None
 
 
 def _choices(override: Override) -> list[str]:

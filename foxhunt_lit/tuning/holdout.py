@@ -61,4 +61,5 @@ def _walk(board: Board, best: FrozenTrial, folder: RunFolder) -> dict[str, Any]:
         raise InputError("the data changed while the study was running.\nRestore it, and run the same command again.")
     if folder.config.exists():
         job = job.continuing(Origin(**read_stored(folder.config)["run"]))
+    job = replace(job, opening=f"{board.id} {part}")
     return train(job, folder, board.runs.store, tags=board.runs.child_tags(part) | {"study.trial": str(best.number)})

@@ -30,10 +30,6 @@ from foxhunt_lit.tuning.settings import OF_FORECASTS, StudySettings
 from foxhunt_lit.tuning.space import Space
 
 MARKER = "study.yaml"
-# The settings that decide a trial's value. The others say where and how fast it runs.
-DECISIVE = re.compile(
-    r"seeds?|(folds|market)\..*|model\.(?!(.*\.)?compile$).*|trainer\.(max_epochs|precision|check_val.*)"
-)
 
 
 @dataclass(frozen=True)
@@ -47,6 +43,7 @@ class Plan:
     folder: Path
     development: History
     holdout_bars: int
+    holdout_span: tuple[int, int]
     holdout_folds: Folds
     fingerprint: str
     """Of all the bars, the holdout's too."""
@@ -75,6 +72,7 @@ class Plan:
             folder=folder,
             development=_before(history, history.timeline[-max(held, 1)]),
             holdout_bars=held,
+            holdout_span=(int(history.timeline[-max(held, 1)]), int(history.timeline[-1])),
             holdout_folds=_through_the_holdout(run.folds, history.timeline, held),
             fingerprint=history.fingerprint,
             deadline=began + study.timeout if study.timeout else None,
@@ -105,7 +103,7 @@ class Plan:
             "study.holdout": self.study.holdout,
             "study.objective": list(self.study.objective),
             **{f"the range of {key}": spec for key, spec in self.space.described().items()},
-            **{key: value for key, value in self.fixed.items() if DECISIVE.fullmatch(key) and key not in searched},
+            **{key: value for key, value in self.run.decisive().items() if key not in searched},
         }
 
     def defaults(self) -> dict[str, Any]:

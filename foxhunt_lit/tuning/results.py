@@ -10,11 +10,14 @@ from typing import Any
 from optuna.trial import FrozenTrial, TrialState
 
 from foxhunt_lit import terminal
+from foxhunt_lit.evaluation.report.study import study_report
 from foxhunt_lit.evaluation.results import show_results
-from foxhunt_lit.experiment.folder import FORMAT_VERSION, atomic, write_json, write_yaml
+from foxhunt_lit.evaluation.wording import short
+from foxhunt_lit.experiment.folder import FORMAT_VERSION, RunFolder, write_json, write_text, write_yaml
 from foxhunt_lit.experiment.record import log_summary
 from foxhunt_lit.tuning.board import Board
 from foxhunt_lit.tuning.holdout import holdout_config, is_opened, openings, winner
+from foxhunt_lit.tuning.selection import importances, study_verdict
 from foxhunt_lit.tuning.storage import storage_url
 
 SHOWN = 5
@@ -59,16 +62,21 @@ def write_results(board: Board, arguments: Sequence[str]) -> dict[str, Any]:
             for each in record
         ],
         "verdict": None,
+        "importances": {},
     }
+    if best and study["holdout"]:
+        study |= {"verdict": study_verdict(board, best, study["holdout"]), "importances": importances(board)}
     files = [plan.folder / "study.json", plan.folder / "trials.csv"]
     with board.locks.holding("results"):
         write_json(files[0], study)
-        with atomic(files[1]) as file:
-            file.write(_table(study, list(plan.space.parameters)).encode())
+        write_text(files[1], _table(study, list(plan.space.parameters)))
         if best:
             files.append(plan.folder / "best.yaml")
             write_yaml(files[2], {"format_version": FORMAT_VERSION, **holdout_config(plan, best.params).resolved()})
         if best and study["holdout"]:
+            files.append(plan.folder / "report.html")
+            tables = RunFolder(plan.folder / "holdout" / str(len(record))).tables()
+            write_text(files[3], study_report(study, plan.study.directions[0] == "maximize", tables))
             parent = board.runs.parent
             log_summary(study["holdout"], parent)
             figures = {f"best/{name}": value for name, value in zip(plan.study.objective, best.values, strict=True)}
@@ -85,10 +93,7 @@ def _table(study: dict[str, Any], keys: list[str]) -> str:
     for trial in study["trials"]:
         values = trial["values"] or [None] * len(study["objective"])
         row = [trial["number"], trial["state"], *values, *map(trial["params"].get, keys), trial["reason"]]
-        # A spreadsheet would run such text as a formula.
-        writer.writerow(
-            f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell for cell in row
-        )
+        writer.writerow(terminal.for_spreadsheet(cell) if isinstance(cell, str) else cell for cell in row)
     return text.getvalue()
 
 
@@ -105,19 +110,16 @@ def show_study(board: Board, study: dict[str, Any]) -> None:
     say("trials", ", ".join(f"{count} {state}" for state, count in states.items()))
     say("", f"{'On the Pareto front' if several else 'The best'}, on the bars that chose them, which flatter them:")
     rows = [[name, *(f"{each['values'][i]:.3g}" for each in top)] for i, name in enumerate(study["objective"])]
-    rows += [[key, *(_short(each["params"].get(key, "")) for each in top)] for key in plan.space.parameters]
+    rows += [[key, *(short(each["params"].get(key)) for each in top)] for key in plan.space.parameters]
     terminal.show_table(["trial", *(str(each["number"]) for each in top)], rows)
 
     say("holdout", f"trial {best['number']}, on the last {plan.holdout_bars:,} bars, which no trial saw:")
-    show_results(study["holdout"])
+    show_results(study["holdout"] | {"verdict": study["verdict"]})
     if (count := study["holdout_openings"]) > 1:
         terminal.warn(f"the holdout has been opened {count} times. Each further look makes it less of a test.")
     say("opened", "once" if count == 1 else f"{count} times")
     say("rerun", best["command"])
     say("files", str(plan.folder))
+    say("report", str(plan.folder / "report.html"))
     say("mlflow", f"{board.runs.store.uri}; open it with `foxhunt ui`")
     say("optuna", shlex.join(["optuna-dashboard", storage_url(plan)]))
-
-
-def _short(value: object) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value)

@@ -117,6 +117,8 @@ def _announce(board: Board, where: Device | Cluster) -> None:
     plan, done = board.plan, sum(trial.state.is_finished() for trial in board.trials())
     record.announce_data(plan.development)
     terminal.say("holdout", f"the {plan.holdout_bars:,} bars after those stay closed until there is a winner")
+    if plan.run.build_model().trades:
+        record.announce_test(*plan.holdout_span)
     members = f"{plan.run.folds.count} folds x {len(plan.run.seeds)} seeds"
     terminal.say("study", f"{plan.name}: {plan.study.trials} trials of {members}" + (f", {done} done" if done else ""))
     if plan.study.pruned_by is None and not isinstance(board.study.pruner, optuna.pruners.NopPruner):

@@ -5,6 +5,7 @@ from typing import Any
 
 from foxhunt_lit.tracking.provenance import provenance
 from foxhunt_lit.tracking.store import Store, TrackedRun
+from foxhunt_lit.tracking.tries import try_tags
 from foxhunt_lit.tuning.plan import Plan
 
 STATUS = {"COMPLETE": "FINISHED", "PRUNED": "KILLED", "WAITING": "KILLED", "FAIL": "FAILED"}
@@ -33,7 +34,7 @@ class TrialRuns:
         part = f"trial {number}"
         found = self._find(part)
         run = (found and self.store.reopen(found.id)) or self.store.start(
-            part, self._plan.fixed | dict(params), self._tags | self.child_tags(part)
+            part, self._plan.fixed | dict(params), self._tags | self.child_tags(part) | self._attempt(params)
         )
         run.set_tags({"state": "RUNNING", "device": device})
         return run
@@ -47,6 +48,12 @@ class TrialRuns:
         """Once nothing is training, a child that still counts as running was killed."""
         for run in self.store.find({"mlflow.parentRunId": self.parent.id}, status="RUNNING"):
             run.end("KILLED")
+
+    def _attempt(self, params: Mapping[str, Any]) -> dict[str, str]:
+        plan, timeline = self._plan, self._plan.development.timeline
+        return try_tags(
+            plan.run.decisive() | dict(params), plan.development, timeline[plan.run.folds.cut(timeline)[0].test.start]
+        )
 
     def _find(self, part: str) -> TrackedRun | None:
         return next(iter(self.store.find({"study.id": self._id, "study.part": part})), None)

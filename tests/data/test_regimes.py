@@ -8,7 +8,7 @@ from scipy.stats import multivariate_t
 
 from foxhunt_lit import Synthetic
 from foxhunt_lit.data import changepoints
-from foxhunt_lit.data.changepoints import RATE, SHAPE, STRENGTH, run_lengths
+from foxhunt_lit.data.changepoints import RATE, SHAPE, STRENGTH, Detector
 from foxhunt_lit.data.regimes import RANGING, TRENDING, VOLATILE, regime_features, regimes
 from tests.making import bars_closing, read_run
 
@@ -30,15 +30,15 @@ def test_the_run_length_posterior_equals_brute_force_on_ten_points():
         edges = [0, *(np.flatnonzero(changes) + 1), 10]
         prior = np.where(changes, hazard, 1 - hazard).prod()
         expected[9 - edges[-2]] += prior * np.prod([runs[pair] for pair in pairwise(edges)])
-    (posterior,) = run_lengths(values, hazard, longest=9)
+    (posterior,) = Detector(hazard, longest=9).run_lengths(values)
     np.testing.assert_allclose(posterior[-1], expected / expected.sum())
 
 
 def test_the_size_of_a_block_changes_nothing(monkeypatch):
     values = np.random.default_rng(0).standard_normal(100)
-    (whole,) = run_lengths(values, 0.01, 16)
+    (whole,) = Detector(0.01, 16).run_lengths(values)
     monkeypatch.setattr(changepoints, "BLOCK", 7)
-    np.testing.assert_allclose(np.concatenate(list(run_lengths(values, 0.01, 16))), whole)
+    np.testing.assert_allclose(np.concatenate(list(Detector(0.01, 16).run_lengths(values))), whole)
 
 
 @pytest.mark.parametrize("seed", range(5))

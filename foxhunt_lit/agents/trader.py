@@ -1,0 +1,49 @@
+"""A trained agent's policy."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from foxhunt_lit.market.environment import BATCH
+from foxhunt_lit.training.trader import Advice, Kept, Scene, Trader, as_market_orders
+
+Act = Callable[[Tensor, Tensor], Tensor]
+"""From weights and observations to actions, as `Agent.act`."""
+
+
+class PolicyTable(nn.Module):
+    """From scaled features, [batch, feature], to the action from each holding, [batch, holding, 3]."""
+
+    weights: Tensor
+    one_hot: Tensor
+
+    def __init__(self, act: Act, weights: Tensor, holdings: int) -> None:
+        super().__init__()
+        self._act = act
+        self.register_buffer("weights", weights[None])
+        self.register_buffer("one_hot", torch.eye(holdings))
+
+    def forward(self, features: Tensor) -> dict[str, Tensor]:
+        batch, holdings = features.shape[0], len(self.one_hot)
+        observation = torch.cat([features[:, None].expand(-1, holdings, -1), self.one_hot.expand(batch, -1, -1)], -1)
+        action = self._act(self.weights, observation.flatten(0, 1)[None])[0].unflatten(0, (batch, holdings))
+        return {"action": action if action.shape[-1] > 1 else as_market_orders(action[..., 0])}
+
+
+class AgentTrader(Trader):
+    network: PolicyTable
+
+    def __init__(self, kept: Kept, act: Act, holdings: tuple[float, ...]) -> None:
+        super().__init__(kept)
+        self.network, self._holdings = PolicyTable(act, kept.tensors["best_weights"], len(holdings)), holdings
+
+    def inputs(self, scene: Scene) -> dict[str, Tensor]:
+        view = scene.seen_by(self.kept)
+        return {"features": view.scaler(view.features[scene.rows])[0]}
+
+    def advise(self, scene: Scene) -> Advice:
+        if not self.kept.tensors["usable"]:
+            return Advice(as_market_orders(torch.full((len(scene.rows), len(self._holdings)), self._holdings.index(0))))
+        batches = self.inputs(scene)["features"].split(BATCH["cpu"] // len(self._holdings))
+        return Advice(torch.cat([self.network(batch)["action"] for batch in batches]))

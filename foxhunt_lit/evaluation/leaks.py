@@ -1,0 +1,47 @@
+"""A result that is too good for a real market, and the feature that most likely gives the future away."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from foxhunt_lit.data.datamodule import WalkForward
+from foxhunt_lit.market.fills import Tape
+from foxhunt_lit.market.ledger import Account
+
+# Sharpe ratios, by the year and by the bar. The second is the lower for daily bars, where it comes to 4 a year.
+PLAUSIBLE_ANNUAL, PLAUSIBLE_PER_BAR = 10.0, 0.25
+MOST_ROWS = 100_000
+
+
+def leak_warnings(
+    summary: dict[str, Any], tape: Tape, accounts: Sequence[Account], inputs: Sequence[WalkForward]
+) -> list[str]:
+    """`inputs` is the data as each model reads it, and is empty for the user's own decisions."""
+    interval = summary["verdict"]["sharpe_interval"]
+    plausible = min(PLAUSIBLE_ANNUAL, PLAUSIBLE_PER_BAR * math.sqrt(summary["data"]["bars_per_year"]))
+    if interval is None or interval[0] <= plausible:
+        return []
+    alarm = f"possible leak: a Sharpe ratio of {summary['test']['sharpe']:.3g} is implausibly good."
+    if not inputs:
+        return [f"{alarm} Check that each decision is stamped with the last bar that it saw, and not an earlier one."]
+    rows = np.unique(np.concatenate([account.decisions.row for account in accounts]))
+    rows = rows[:: -(-len(rows) // MOST_ROWS)]
+    foresight = {name: value for data in inputs for name, value in _correlations(data, tape, rows).items()}
+    suspect = max(foresight, key=lambda name: abs(foresight[name]))
+    advice = (
+        "Check that it was known at its bar's close."
+        if suspect.startswith("extra/")
+        else "Check the file for stale, smoothed or filled-in prices, and that the costs are real."
+    )
+    clue = f"whose correlation with the next bar's return is {foresight[suspect]:.2f}"
+    return [f"{alarm} The suspect is {suspect}, {clue}. {advice}"]
+
+
+def _correlations(data: WalkForward, tape: Tape, rows: np.ndarray) -> dict[str, float]:
+    features, later = data.features[torch.as_tensor(rows - 1)].cpu().double(), tape.move[torch.as_tensor(rows)].cpu()
+    features, later = features - features.mean(0), later - later.mean()
+    correlations = (later @ features / (later.norm() * features.norm(dim=0))).nan_to_num(0, 0, 0)
+    return dict(zip(data.feature_names, correlations.tolist(), strict=True))

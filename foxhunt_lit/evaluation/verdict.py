@@ -1,0 +1,130 @@
+"""Edge, no evidence, or loses. docs/verdict.md gives the rules and their reasons."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from foxhunt_lit.data.bars import Floats, bars_per_year
+from foxhunt_lit.evaluation import significance
+from foxhunt_lit.evaluation.metrics import Mix, mixed
+from foxhunt_lit.evaluation.significance import FEWEST_BLOCKS, LEVEL, MeanTest
+from foxhunt_lit.market.fills import Tape
+from foxhunt_lit.market.ledger import Account, run_account
+
+
+def judge(tape: Tape, accounts: Sequence[Account], summary: dict[str, Any], tries: int) -> dict[str, Any]:
+    """summary.json's `verdict`, given the rest of it."""
+    mix, annual = Mix.of(accounts), bars_per_year(tape.history.timeline) or 0.0
+    holding_time, years = _holding_time(accounts, len(mix.net)), len(mix.net) / annual
+    blocks = max(significance.block_count(len(mix.net), holding_time), 1)
+    passive = mixed(accounts, [_at_average_exposure(tape, account) for account in accounts])
+    sums = significance.block_sums(mix.net, blocks)
+    net, excess = significance.mean_test(sums), significance.mean_test(sums - significance.block_sums(passive, blocks))
+    alone = max(net.above, excess.above)
+    p_value, weaker = significance.after_tries(alone, tries), min(net.t, excess.t)
+    gained, judged = (summary["test"]["total_return"] or mix.net.sum()) > 0, np.count_nonzero(sums) >= FEWEST_BLOCKS
+
+    label = "edge" if gained and p_value < LEVEL else "no evidence"
+    label = "loses" if net.below < LEVEL or mix.net.min() <= -1 else label
+    # A t statistic grows with the root of the time. The bootstrap may ask for more than the normal curve does.
+    more = years * max((significance.t_needed(tries) / weaker) ** 2 - 1, 0.1) if weaker > 0 and gained else None
+    verdict = {
+        "label": label,
+        "p_value": p_value,
+        "trials_counted": tries,
+        "p_value_alone": alone,
+        "p_value_of_loss": net.below,
+        "t_net": net.t if judged else None,
+        "t_over_average_exposure": excess.t if judged else None,
+        "years": years,
+        "more_years_needed": more if label == "no evidence" else None,
+        "holding_bars": holding_time,
+        "blocks": blocks,
+        **_sharpe(mix.net, annual, blocks if judged else None, tries),
+        **{f"sharpe_by_{part}": _span(summary[f"{part}s"]) for part in ("seed", "fold")},
+        **_costs(mix),
+        "delayed": Mix.of([_delayed(tape, account) for account in accounts]).metrics(annual),
+    }
+    return verdict | {"reason": _reason(verdict, mix, net, excess)}
+
+
+def _at_average_exposure(tape: Tape, account: Account) -> Floats:
+    """What holding each fold's mean exposure would have earned, after carry and with no trading costs."""
+    fold = np.unique(account.decisions.fold, return_inverse=True)[1]
+    average = (np.bincount(fold, account.exposure if tape.compounds else account.holding) / np.bincount(fold))[fold]
+    short, long = tape.earns[torch.as_tensor(account.decisions.row)].cpu().numpy().T
+    return average * np.where(average > 0, long, short)
+
+
+def _holding_time(accounts: Sequence[Account], moments: int) -> float:
+    """How long a unit of exposure is held on average, in the mix's bars. Each is bought once and sold once."""
+    held = sum(np.abs(account.holding).mean() * moments for account in accounts)
+    traded = sum(np.abs(np.diff(account.holding, prepend=0, append=0)).sum() for account in accounts)
+    return float(2 * held / traded) if traded else 0.0
+
+
+def _delayed(tape: Tape, account: Account) -> Account:
+    made = account.decisions
+    target, order, urgency = np.r_[np.nan, made.target[:-1]], np.roll(made.order, 1), np.roll(made.urgency, 1)
+    return run_account(tape, replace(made, target=target, order=order, urgency=urgency))
+
+
+def _sharpe(net: Floats, annual: float, blocks: int | None, tries: int) -> dict[str, Any]:
+    if blocks is None or not np.ptp(net):
+        return dict.fromkeys(("sharpe_interval", "probabilistic_sharpe", "deflated_sharpe"))
+    standard = (net - net.mean()) / net.std()
+    shape = float(net.mean() / net.std(ddof=1)), len(net), float(np.mean(standard**3)), float(np.mean(standard**4))
+    return {
+        "sharpe_interval": [end * math.sqrt(annual) for end in significance.sharpe_interval(net, blocks)],
+        "probabilistic_sharpe": significance.probabilistic_sharpe(*shape),
+        # Tries differ in their periods and costs, so their own spread would say little. This is that of luck alone.
+        "deflated_sharpe": significance.probabilistic_sharpe(
+            *shape, significance.luckiest_sharpe(tries, 1 / (len(net) - 1))
+        ),
+    }
+
+
+def _span(parts: Sequence[dict[str, Any]]) -> list[float] | None:
+    ratios = [ratio for part in parts if (ratio := part["test"]["sharpe"]) is not None]
+    return [min(ratios), max(ratios)] if len(ratios) > 1 else None
+
+
+def _costs(mix: Mix) -> dict[str, float | None]:
+    """In basis points of the value traded."""
+    traded, gross = mix.traded.sum(), (mix.net + mix.cost).sum()
+    return {
+        "cost_bps": float(1e4 * mix.cost.sum() / traded) if traded else None,
+        "break_even_bps": float(1e4 * gross / traded) if traded and gross > 0 else None,
+    }
+
+
+def duration(years: float) -> str:
+    if years > 1000:
+        return "over 1,000 years"
+    sizes = {"years": years, "days": years * 365.25, "hours": years * 8766, "minutes": years * 525_960}
+    unit = next((unit for unit, size in sizes.items() if size >= 2), "minutes")
+    return f"{sizes[unit]:.{int(sizes[unit] < 10)}f} {unit}"
+
+
+def _reason(verdict: dict[str, Any], mix: Mix, net: MeanTest, excess: MeanTest) -> str:
+    tries, more = verdict["trials_counted"], verdict["more_years_needed"]
+    p = f"p = {verdict['p_value']:.2g}{f' after {tries:,} tries' if tries > 1 else ''}"
+    if not mix.traded.any():
+        return "it never traded."
+    if mix.net.min() <= -1:
+        return "it lost everything."
+    if verdict["label"] == "loses":
+        cause = ", although it gains before costs" if verdict["break_even_bps"] else ""
+        return f"its net loss is more than bad luck would explain (p = {net.below:.2g}){cause}."
+    if verdict["label"] == "edge":
+        return f"it gains after costs, and beats holding its average exposure, by more than luck would explain ({p})."
+    if verdict["t_net"] is None:
+        return f"it took too few separate positions to judge; that needs {FEWEST_BLOCKS} holding periods at the least."
+    if more is None:
+        cause = "holding its average exposure would have earned as much" if net.t > 0 >= excess.t else "it made no gain"
+        return f"{cause}, so more data like this would show no edge."
+    return f"its gain could be luck ({p}); at this rate it would take about {duration(more)} more to tell."

@@ -1,0 +1,146 @@
+"""A summary in words and rows, as both the terminal and the report show it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+Summary = Mapping[str, Any]
+Line = tuple[str, str]
+MOST_SYMBOLS_SHOWN = 5
+FORECAST_COLUMNS = {
+    "rmse": ("RMSE", ".4g"),
+    "quantile_loss": ("quantile\nloss", ".4g"),
+    "coverage": ("in 10-90%\nband", ".1%"),
+    "direction_accuracy": ("right\ndirection", ".1%"),
+    "rank_correlation": ("rank\ncorrelation", ".3f"),
+}
+
+
+class Grid(NamedTuple):
+    """The first `left` columns are text, and the rest are figures."""
+
+    headings: list[str]
+    rows: list[list[str]]
+    left: int = 1
+    bold_last: bool = False
+
+
+def figure(value: float | None, form: str) -> str:
+    if value is None:
+        return "n/a"
+    return format(value, form) if abs(value) < 1e4 or "%" not in form else f"{100 * value:.1e}%"
+
+
+def short(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else "" if value is None else str(value)
+
+
+def forecast_grid(forecast: Summary) -> Grid:
+    rows = [
+        [f"{each['horizon']} ahead" if kind == "test" else "", label]
+        + [figure(each[kind][name], form) for name, (_, form) in FORECAST_COLUMNS.items()]
+        for each in forecast["horizons"]
+        for kind, label in (("test", "model"), ("no_skill", "no skill"))
+    ]
+    return Grid([forecast["target"], "", *(heading for heading, _ in FORECAST_COLUMNS.values())], rows, left=2)
+
+
+def forecast_lines(forecast: Summary) -> Iterator[Line]:
+    if idle := sum(not rule["trades"] for rule in forecast.get("rules", [])):
+        yield "rule", f"{idle} of {len(forecast['rules'])} members stay flat, since no band paid on validation"
+
+
+def ensemble_lines(ensemble: Summary) -> Iterator[Line]:
+    members = [each["models"] for each in ensemble["weights"]]
+    means = ", ".join(f"{label} {sum(each[label] for each in members) / len(members):.2f}" for label in members[0])
+    yield "weights", f"{means}, from validation; a fold where none paid has none"
+    most = max(ensemble["opposed"], key=lambda pair: pair["share"])
+    opposed = f"{' and '.join(most['models'])} take opposite sides most often, in {most['share']:.0%} of bars"
+    spread = f"the models' targets deviate by {ensemble['disagreement']:.2f} on average"
+    yield "disagree", f"{spread}; {opposed}" if most["share"] else spread
+
+
+def fold_grid(summary: Summary) -> Grid:
+    """The model beside buy-and-hold, by fold and overall."""
+
+    def row(label: str, start: str, own: Summary, held: Summary) -> list[str]:
+        return [label, start[:10], *main_figures(own), figure(own["costs"], ".1%"), *main_figures(held)]
+
+    folds = summary["folds"]
+    rows = [row(str(fold["fold"]), fold["test"]["first_ts"], fold["test"], fold["buy_and_hold"]) for fold in folds]
+    overall = row("all", folds[0]["test"]["first_ts"], summary["test"], summary["baselines"]["buy_and_hold"])
+    own = [f"{summary['model']}\nreturn", "Sharpe", "max DD", "costs"]
+    headings = ["fold", "test from", *own, "buy & hold\nreturn", "Sharpe", "max DD"]
+    return Grid(headings, [*rows, overall] if len(rows) > 1 else [overall], left=2, bold_last=True)
+
+
+def trading_lines(summary: Summary) -> Iterator[Line]:
+    if len(summary["seeds"]) > 1:
+        ratios = ", ".join(figure(seed["test"]["sharpe"], ".2f") for seed in summary["seeds"])
+        yield "seeds", f"Sharpe {ratios}; the table shows their equal mix"
+    if regimes := summary.get("regimes"):
+        yield (
+            "regimes",
+            ", ".join(f"{each['regime']} {each['net']:+.1%} in {each['share']:.0%} of bars" for each in regimes),
+        )
+    for costs in summary["costs"][:MOST_SYMBOLS_SHOWN]:
+        yield "costs", _costs(costs)
+    if (more := len(summary["costs"]) - MOST_SYMBOLS_SHOWN) > 0:
+        yield "costs", f"and {more} more symbols in summary.json"
+    if summary["assumed_costs"]:
+        yield "assumed", f"{', '.join(summary['assumed_costs'])}; set your own under market."
+
+
+def evidence_lines(summary: Summary) -> Iterator[Line]:
+    """What stands behind the verdict."""
+    verdict = summary["verdict"]
+    if interval := verdict["sharpe_interval"]:
+        chances = f"probabilistic {verdict['probabilistic_sharpe']:.2f}, deflated {verdict['deflated_sharpe']:.2f}"
+        yield "sharpe", f"{summary['test']['sharpe']:.2f}, with a 95% interval from {_span(interval)}; {chances}"
+    if spans := [f"{_span(span)} by {part}" for part in ("fold", "seed") if (span := verdict[f"sharpe_by_{part}"])]:
+        yield "spread", f"Sharpe from {', and from '.join(spans)}"
+    if verdict["cost_bps"] is not None:
+        even = verdict["break_even_bps"]
+        margin = f"it breaks even at {even:.3g} bp" if even else "it would make no gain with no costs at all"
+        yield "margin", f"trading cost {verdict['cost_bps']:.3g} bp; {margin}"
+        total, sharpe, _ = main_figures(verdict["delayed"])
+        yield "delayed", f"one bar late, the same decisions return {total}, with Sharpe {sharpe}"
+    if "sharpe_drop" in verdict:
+        drop = (
+            f"Sharpe {verdict['development_sharpe']:.2f} in the trials, {verdict['holdout_sharpe']:.2f} in the holdout"
+        )
+        yield (
+            "tuning",
+            f"{drop}; probability of backtest overfitting {figure(verdict['overfitting_probability'], '.2f')}",
+        )
+    yield "tries", f"{verdict['trials_counted']:,} on these bars so far, this one included"
+
+
+def _span(ends: Sequence[float]) -> str:
+    return f"{ends[0]:.2f} to {ends[1]:.2f}"
+
+
+def main_figures(metrics: Summary) -> list[str]:
+    forms = {"total_return": "+.1%", "sharpe": ".2f", "max_drawdown": ".1%"}
+    return [figure(metrics[name], form) for name, form in forms.items()]
+
+
+def _costs(costs: Summary) -> str:
+    """Summaries from earlier releases lack the keys that are looked up with `get`."""
+    spread = _sum(costs["half_spread_bps"], costs.get("half_spread_ticks"), "ticks")
+    if costs.get("spread_from_book"):
+        spread = "from the book"
+    elif costs["spread_assumed"] and costs["half_tick_bps"] > costs["half_spread_bps"]:
+        spread = f"{costs['half_tick_bps']:.2g} bp (half a tick)"
+    fee, maker = (_sum(costs[key], costs.get("fee_per_contract"), "a contract") for key in ("fee_bps", "maker_fee_bps"))
+    slippage = _sum(costs["slippage_bps"], costs.get("slippage_ticks"), "ticks")
+    parts = [f"fee {fee}", f"maker {maker}", f"half spread {spread}", f"slippage {slippage}"]
+    parts.append(f"tick {costs['tick_size']:g}" if costs["tick_size"] else "no tick")
+    if costs.get("carry_long") or costs.get("carry_short"):
+        parts.append(f"carry {costs['carry_long']:.2%} long and {costs['carry_short']:.2%} short")
+    if costs.get("contracts"):
+        parts.append(f"{costs['contracts']} contracts of {costs['multiplier']:g} a point on {costs['capital']:,.0f}")
+    return f"{costs['symbol']}: {', '.join(parts)}"
+
+
+def _sum(bps: float, other: float | None, unit: str) -> str:
+    return " + ".join([*[f"{bps:g} bp"] * bool(bps or not other), *([f"{other:g} {unit}"] if other else [])])

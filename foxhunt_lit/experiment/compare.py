@@ -1,0 +1,58 @@
+"""Comparing finished runs, from their folders."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from foxhunt_lit.errors import InputError
+from foxhunt_lit.evaluation.comparison import Entrant, compare, comparison_grid, comparison_lines, on_common_period
+from foxhunt_lit.evaluation.report import charts
+from foxhunt_lit.evaluation.report.page import Section, page
+from foxhunt_lit.experiment.folder import RunFolder, fresh_path, read_parquet, read_stored, write_text, writing_to
+
+MOST_RUNS = 100
+
+
+def compare_runs(paths: Sequence[Path], out: Path | None) -> dict[str, Any]:
+    """Writes the report, and returns the comparison. `out` is an HTML file or a folder for one."""
+    runs = list({run.resolve(): run for path in paths for run in _runs_in(path.expanduser())}.values())
+    if not 2 <= len(runs) <= MOST_RUNS:
+        raise InputError(f"compare takes from 2 to {MOST_RUNS} different runs, and this is {len(runs)}.")
+    entrants = on_common_period([_entrant(run) for run in runs])
+    comparison = compare(entrants)
+    out = out.expanduser() if out else fresh_path("compare")
+    report = out if out.suffix.lower() in (".html", ".htm") else out / "report.html"
+    if report.exists():
+        raise InputError(f"{report} exists, and nothing is ever overwritten.\nChoose another with --out.")
+
+    (_, finding), *lines = comparison_lines(comparison)
+    figures = charts.equity({each.name: (each.time, each.net) for each in entrants})
+    section = Section("On their common period", charts=figures, grid=comparison_grid(comparison), lines=lines)
+    with writing_to(report):
+        report.parent.mkdir(parents=True, exist_ok=True)
+        write_text(report, page(f"{len(runs)} runs", "comparison", finding, comparison["warnings"], [section]))
+    return comparison | {"report": str(report)}
+
+
+def _runs_in(path: Path) -> list[Path]:
+    """A grid's folder stands for all of its runs."""
+    numbered = [each.parent for each in path.glob("*/config.yaml") if each.parent.name.isdigit()]
+    return sorted(numbered, key=lambda each: int(each.name)) or [path]
+
+
+def _entrant(path: Path) -> Entrant:
+    folder = RunFolder.finished(path)
+    summary = read_stored(folder.summary)
+    if summary["test"] is None:
+        raise InputError(f"{path} only forecasts, so it has no returns to compare.\nLeave it out.")
+    if folder.table("returns").exists():
+        table, accounts = read_parquet(folder.table("returns")), 1
+    else:
+        # Runs from before that file existed weighted their seeds and symbols equally.
+        table = read_parquet(folder.table("ledger"))
+        accounts = len(table.group_by(["seed", "symbol"]).aggregate([]))
+    time, moment = np.unique(table["timestamp"].cast(pa.int64()).to_numpy(), return_inverse=True)
+    return Entrant(str(path), summary, time, np.bincount(moment, table["net"].to_numpy()) / accounts)

@@ -1,0 +1,1 @@
+"""A finished run's model, on new bars and outside Python."""

@@ -1,0 +1,122 @@
+"""New bars, from a file, a table or one record, as the symbols that a run was trained on."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas
+import pyarrow as pa
+import pyarrow.parquet
+
+from foxhunt_lit.data.bars import FIELDS, SECOND, Bars, History
+from foxhunt_lit.data.book import level_columns
+from foxhunt_lit.data.readers.files import BarFiles
+from foxhunt_lit.data.readers.rows import faults
+from foxhunt_lit.errors import InputError
+from foxhunt_lit.experiment.keepsake import Known
+from foxhunt_lit.settings import suggest
+
+# Fewer bars than this may all have gaps between them.
+ENOUGH_TO_SHOW_THEIR_SIZE = 20
+
+
+def as_time(value: Any, zone: str) -> int:
+    """Text is ISO 8601, so that day and month are never guessed."""
+    try:
+        if not isinstance(value, str) and not hasattr(value, "year") and not isinstance(value, np.datetime64):
+            raise ValueError("it is neither text nor a date")
+        time = pandas.to_datetime(value, format="ISO8601") if isinstance(value, str) else pandas.Timestamp(value)
+        if pandas.isna(time):
+            raise ValueError("it is empty")
+        return int((time if time.tzinfo else time.tz_localize(zone)).as_unit("ns").value)
+    except ValueError as error:
+        raise InputError(f"{value!r} cannot be read as one time.\nWrite it like 2024-03-01T14:30:00+00:00.") from error
+
+
+def from_table(bars: Any, options: BarFiles, symbols: Sequence[Known], any_sign: bool) -> History:
+    """A pandas or Arrow table goes through the same reader as a file does."""
+    try:
+        table = pa.Table.from_pandas(bars) if isinstance(bars, pandas.DataFrame) else pa.table(bars)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise InputError(f"bars must be a path, or a pandas or Arrow table: {error}") from error
+    own: dict[str, Any] = {
+        "columns": {role: name for role, name in options.columns.items() if name in table.column_names}
+    }
+    levels = level_columns(table.column_names) if "open" in table.column_names and symbols[0].levels else []
+    if levels:
+        own |= {"extra_features": (*options.extra_features, *filter(None, chain(*levels))), "resample": None}
+    with tempfile.TemporaryDirectory() as folder:
+        pyarrow.parquet.write_table(table, file := Path(folder, "bars"))
+        unnamed = {"symbol": None} if "symbol" not in table.column_names else {}
+        try:
+            history = options.model_copy(update=own | unnamed | {"path": file}).load(any_sign)
+        except InputError as error:
+            raise InputError(str(error).replace(str(file), "the table")) from error
+    return replace(history, symbols=tuple(_with_book(each, levels, options.extra_features) for each in history.symbols))
+
+
+def _with_book(bars: Bars, levels: list[list[str | None]], extra: Sequence[str]) -> Bars:
+    if not levels:
+        return bars
+    book = np.array([[bars.extra[name] if name else np.zeros(len(bars)) for name in level] for level in levels])
+    return replace(bars, book=book.transpose(2, 0, 1), extra={name: bars.extra[name] for name in extra})
+
+
+def matched(history: History, symbols: Sequence[Known]) -> dict[str, Bars]:
+    """By the trained symbol's name. One symbol stands for one, since a file's name may be all that it goes by."""
+    known = {each.symbol: each for each in symbols}
+    lone = len(known) == len(history.symbols) == 1
+    found = {symbols[0].symbol if lone else _trained(bars.symbol, known): bars for bars in history.symbols}
+    for name, bars in found.items():
+        own = known[name]
+        if len(bars) < ENOUGH_TO_SHOW_THEIR_SIZE:
+            continue
+        if own.has_volume and not bars.volume.any():
+            raise InputError(f"{name} was trained with volume, and these bars have none.\nAdd the column.")
+        shortest = int(np.diff(bars.time).min())
+        if (
+            own.shortest_gap
+            and own.usual_gap
+            and (bars.usual_gap < own.shortest_gap / 1.5 or shortest > 1.5 * own.usual_gap)
+        ):
+            raise InputError(
+                f"{name} was trained on bars {own.usual_gap / SECOND:g} s apart, "
+                f"and these are {bars.usual_gap / SECOND:g} s apart.\n"
+                "Bring bars of that size, or make them from smaller ones with data.resample."
+            )
+    return found
+
+
+def _trained(symbol: str, known: Mapping[str, Known]) -> str:
+    if symbol not in known:
+        raise InputError(
+            f"this run was not trained on {symbol}.\nLeave it out with data.symbol. {suggest(symbol, known)}"
+        )
+    return symbol
+
+
+def from_record(record: Mapping[str, Any], options: BarFiles, known: Mapping[str, Known]) -> tuple[str, Bars]:
+    """One finished bar, under the plain column names."""
+    symbol = next(iter(known)) if len(known) == 1 else _trained(str(record.get("symbol")), known)
+    own = known[symbol]
+    levels = level_columns(record)[: own.levels] if own.levels else []
+    names = [*FIELDS[: 5 if own.has_volume else 4], *options.extra_features, *filter(None, chain(*levels))]
+    if missing := [name for name in ("timestamp", *names) if name not in record]:
+        raise InputError(f"the bar has no {missing[0]}.\nIt needs timestamp, {', '.join(names)}.")
+    try:
+        values = {name: np.array([float(record[name])]) for name in names}
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the bar at {record['timestamp']} has a value that is not a number: {error}.") from error
+    for bad, wording, roles in faults(values, np.array(own.signed)):
+        if bad[0]:
+            raise InputError(
+                f"the bar at {record['timestamp']}: {wording.format(*(f'{role} {record[role]}' for role in roles))}."
+            )
+    columns = {name: values.get(name, np.zeros(1)) for name in FIELDS}
+    bars = Bars(symbol, np.array([as_time(record["timestamp"], options.timezone)]), **columns, extra=values)
+    extra = {name: values[name] for name in options.extra_features}
+    return symbol, replace(_with_book(bars, levels, options.extra_features), extra=extra)

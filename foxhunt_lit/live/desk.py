@@ -1,0 +1,81 @@
+"""One symbol's holdings and open orders, for each seed, by the rules of the simulator."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from foxhunt_lit.data.bars import Bars, History
+from foxhunt_lit.experiment.keepsake import Known
+from foxhunt_lit.market.actions import AGGRESSIVE, MARKET, ORDERS, URGENCIES
+from foxhunt_lit.market.costs import Market, SymbolCosts
+from foxhunt_lit.market.fills import SPAN_BARS, Tape
+
+Action = Sequence[int]
+
+
+class Stint:
+    """The `count` bars at whose closes to decide, and the bar to come, of which only the time is known."""
+
+    def __init__(self, bars: Bars, count: int, next_time: int | None, market: Market) -> None:
+        rows = np.arange(max(len(bars) - count - SPAN_BARS - 1, 0), len(bars))
+        recent = bars[np.r_[rows, rows[-1]]]
+        self.bars = replace(recent, time=np.r_[recent.time[:-1], next_time or recent.time[-1] + bars.usual_gap])
+        self.first, self.count, self._market = len(rows) - count, count, market
+
+    @cached_property
+    def tape(self) -> Tape:
+        return Tape(History((self.bars,)), self._market)
+
+    def cost(self) -> Tensor:
+        return self.tape.expected_cost(self.first + 1 + torch.arange(self.count))
+
+
+class Desk:
+    def __init__(self, known: Known, market: Market, seeds: int) -> None:
+        own = market.symbols.get(known.symbol, SymbolCosts()).model_dump(exclude_none=True)
+        self.market = market.model_copy(update=own | {"symbols": {}, "weights": "equal", "tick_size": known.tick_size})
+        self._holdings, self._has_volume = market.holdings, known.has_volume
+        self._close_out = (market.holdings.index(0), MARKET, AGGRESSIVE)
+        self._held, self._orders = [self._close_out[0]] * seeds, list[Action]([self._close_out] * seeds)
+
+    def hold(self, holding: float) -> None:
+        """Whatever became of earlier orders, this is what every seed holds."""
+        self._held = [self._holdings.index(holding)] * len(self._held)
+        self._orders = [(held, MARKET, AGGRESSIVE) for held in self._held]
+
+    def follow(self, stint: Stint, plans: Sequence[Tensor]) -> dict[str, np.ndarray]:
+        """Each seed's plan, [bar, holding, 3], as columns of [seed, bar]."""
+        holdings, count = self._holdings, stint.count
+        closing = stint.tape.closing[stint.first + 1 :].tolist() if self.market.flat_at_close else [False] * count
+        waiting = any(order[0] != held for order, held in zip(self._orders, self._held, strict=True))
+        filled = self._fills(stint) if waiting or count > 1 else np.empty(0)
+        entries = np.empty((len(plans), count, 4), np.int64)
+        for seed, plan in enumerate(each.numpy() for each in plans):
+            held, (target, order, urgency) = self._held[seed], self._orders[seed]
+            for bar in range(count):
+                if target != held and filled[bar, int(holdings[target] > holdings[held]), order, urgency]:
+                    held = target
+                target, order, urgency = self._close_out if closing[bar] else plan[bar, held].tolist()
+                entries[seed, bar] = held, target, order, urgency
+            self._held[seed], self._orders[seed] = held, (target, order, urgency)
+
+        holding, wanted = np.take(holdings, entries[..., 0]), np.take(holdings, entries[..., 1])
+        side, price = np.sign(wanted - holding), np.full(holding.shape, np.nan)
+        if ((entries[..., 2] != MARKET) & (side != 0)).any():
+            parts = (stint.first + 1 + np.arange(count), side, entries[..., 2], entries[..., 3])
+            price = stint.tape.worst_price(*map(torch.from_numpy, parts)).numpy()
+        words = {"order": np.take(ORDERS, entries[..., 2]), "urgency": np.take(URGENCIES, entries[..., 3])}
+        return {"target": wanted, **words, "limit_price": price, "holding": holding}
+
+    def _fills(self, stint: Stint) -> np.ndarray:
+        """[bar, sell or buy, order, urgency]."""
+        rows, side = stint.first + torch.arange(stint.count), torch.tensor([-1, 1])[:, None, None]
+        styles = torch.arange(len(ORDERS))[:, None], torch.arange(len(URGENCIES))
+        parts = [stint.tape.fill(chunk[:, None, None, None], side, *styles).filled for chunk in rows.split(2**16)]
+        # The tape alone would take a few idle bars for a series that has no volume.
+        traded = (stint.bars.volume[stint.first : -1] > 0) | (not self._has_volume)
+        return torch.cat(parts).numpy() & traded[:, None, None, None]

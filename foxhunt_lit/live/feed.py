@@ -1,0 +1,70 @@
+"""One symbol's recent bars and their features. Many bars at once and one at a time go the same way."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from foxhunt_lit.data.bars import Bars, History, iso
+from foxhunt_lit.data.features import latest_features
+from foxhunt_lit.data.regimes import REGIME_MEMORY, new_detector, regime_features
+from foxhunt_lit.errors import InputError
+from foxhunt_lit.experiment.keepsake import Known
+from foxhunt_lit.forecasters.book import level_features
+from foxhunt_lit.forecasters.targets import target_so_far
+
+# Enough for every feature but the regimes'.
+MEMORY = 512
+# The time of the bar that stands in for a symbol that has none yet. It is after every real one, so nothing sees it.
+NEVER = 2**63 - 2**59
+
+
+class Feed:
+    def __init__(self, known: Known, names: list[str], window: int, target: str) -> None:
+        """`names` are the features wanted, and `target` is what the one called `target` is of."""
+        self.known, self._names, self._target, self.count = known, names, target, 0
+        self._detector = new_detector() if any(name.startswith("regime/") for name in names) else None
+        self._memory = window + (REGIME_MEMORY if self._detector else MEMORY)
+        one, extra = np.ones(1), [] if target in ("return", "volatility") else [target]
+        self.bars = self._as_trained(Bars("", np.array([NEVER]), one, one, one, one, one, dict.fromkeys(extra, one)))
+        self.table = np.zeros((1, len(names)), np.float32)
+
+    def check(self, new: Bars) -> None:
+        known, levels = self.known, 0 if new.book is None else new.book.shape[1]
+        if known.levels and levels != known.levels:
+            raise InputError(
+                f"{known.symbol} was trained on {known.levels} levels of a book, and these bars have {levels}."
+            )
+        if self.count and new.time[0] <= self.bars.time[-1]:
+            raise InputError(
+                f"{known.symbol}: the bar at {iso(new.time[0])} is not after the one at {iso(self.bars.time[-1])}.\n"
+                "Give each bar once, in order. `predict` starts afresh."
+            )
+        if new.low.min() <= 0 and not known.signed:
+            raise InputError(f"{known.symbol} has prices at or below zero, and was trained on none.\nTrain on some.")
+
+    def extend(self, new: Bars) -> None:
+        known, count = self.known, len(new)
+        factor = np.ones(count) if new.factor is None else new.factor
+        new = replace(
+            new,
+            factor=factor,
+            book=new.book if known.levels else None,
+            roll=None,
+            funding=None,
+            volume=new.volume * known.has_volume,
+        )
+        self.bars = bars = self._as_trained(Bars.joined([self.bars[-self._memory :], new]) if self.count else new)
+        columns = latest_features(bars, count)
+        if self._detector:
+            columns |= regime_features(bars, self._detector, count)
+        if "book/move" in self._names:
+            columns |= {name: values[-count:] for name, values in level_features(bars).items()}
+        if "target" in self._names:
+            columns["target"] = target_so_far(History((bars,)), self._target)[-count:]
+        table = np.array([columns[name] for name in self._names], np.float32).T
+        self.table = np.concatenate([self.table[-self._memory :] if self.count else table[:0], table])
+        self.count += count
+
+    def _as_trained(self, bars: Bars) -> Bars:
+        known = self.known
+        return replace(bars, symbol=known.symbol, signed=known.signed, known_gap=known.usual_gap, known_unit=known.unit)

@@ -1,0 +1,186 @@
+"""Decisions on new bars, many at once or one at a time."""
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas
+import torch
+
+from foxhunt_lit import terminal
+from foxhunt_lit.data.bars import FIELDS, Bars, iso
+from foxhunt_lit.data.overview import overview
+from foxhunt_lit.data.regimes import USUAL_BARS
+from foxhunt_lit.errors import InputError
+from foxhunt_lit.live import arrivals
+from foxhunt_lit.live.desk import Desk, Stint
+from foxhunt_lit.live.saved import Saved, scene_of
+
+Columns = dict[str, np.ndarray]
+WARM_UP_BARS = 200
+
+
+class Predictor:
+    """A finished run's newest model: every seed of it, or one. docs/live.md describes its use.
+
+    `data` replaces some of the keys by which the run read its files, as in `data={"timezone": "UTC"}`.
+    """
+
+    def __init__(
+        self, run: str | os.PathLike[str], *, seed: int | None = None, data: Mapping[str, Any] | None = None
+    ) -> None:
+        self._saved = Saved(Path(run), seed, data)
+        self._known = {each.symbol: each for each in self._saved.keepsake.symbols}
+        self._jointly = any(model.reads_other_symbols for model in self._saved.models)
+        self._start_afresh()
+
+    def predict(self, bars: Any, start: Any = None, holding: float = 0.0) -> pandas.DataFrame:
+        """A row for each bar from `start`, symbol and seed. `bars` is a path, or a pandas or Arrow table.
+
+        It forgets any earlier bars, and `step` carries on from these.
+        """
+        saved, options = self._saved, self._saved.options
+        self._check_holding(holding)
+        since = None if start is None else arrivals.as_time(start, options.timezone)
+        any_sign = saved.config.market.contracts is not None
+        if isinstance(bars, str | os.PathLike):
+            history = options.model_copy(update={"path": Path(bars)}).load(any_sign)
+        else:
+            history = arrivals.from_table(bars, options, saved.keepsake.symbols, any_sign)
+        new = arrivals.matched(history, saved.keepsake.symbols)
+        if self._jointly and (absent := [symbol for symbol in self._known if symbol not in new]):
+            raise InputError(f"this model reads all of its symbols together, and {absent[0]} has no bars.\nAdd them.")
+        if since is not None and since > history.timeline[-1]:
+            raise InputError(f"the last bar is at {iso(history.timeline[-1])}, before {iso(since)}.\nStart earlier.")
+
+        self._start_afresh()
+        frame = pandas.DataFrame(self._advance(new, since, holding, None))
+        first = int(frame["timestamp"].min())
+        for warning in (
+            *overview(history)["warnings"],
+            *self._doubts(first, int(np.searchsorted(history.timeline, first))),
+        ):
+            terminal.warn(warning)
+        frame["timestamp"] = pandas.to_datetime(frame["timestamp"], unit="ns", utc=True)
+        return frame.sort_values(["timestamp", "symbol", "seed"], ignore_index=True)
+
+    def step(
+        self,
+        bar: Mapping[str, Any] | Sequence[Mapping[str, Any]],
+        holding: float | None = None,
+        next_timestamp: Any = None,
+    ) -> list[dict[str, Any]]:
+        """The rows for one more finished bar, or for a list of one for each of several symbols.
+
+        `holding` is what you really hold, if that is not what the simulator would. `next_timestamp` is the next
+        bar's, if that is not one bar later; only `market.flat_at_close` needs it.
+        """
+        options = self._saved.options
+        records = [bar] if hasattr(bar, "keys") else bar
+        new = dict(arrivals.from_record(dict(record), options, self._known) for record in records)  # type: ignore[arg-type]
+        if not new or len(new) < len(records):
+            raise InputError("a step takes one bar, or one for each of several symbols.\nFor a series, call predict.")
+        if holding is not None:
+            self._check_holding(holding)
+        latest = max((int(feed.bars.time[-1]) for feed in self._feeds.values() if feed.count), default=None)
+        if self._jointly and latest is not None and min(bars.time[0] for bars in new.values()) <= latest:
+            raise InputError(
+                "this model reads all of its symbols together.\nGive one time's bars in one list, in order."
+            )
+        new = {symbol: self._rescaled(bars) for symbol, bars in new.items()}
+        following = None if next_timestamp is None else arrivals.as_time(next_timestamp, options.timezone)
+        columns = {name: values.tolist() for name, values in self._advance(new, None, holding, following).items()}
+        columns["timestamp"] = [pandas.Timestamp(time, tz="UTC") for time in columns["timestamp"]]
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def _start_afresh(self) -> None:
+        saved = self._saved
+        self._feeds = saved.new_feeds()
+        self._desks = {
+            name: Desk(known, saved.config.market, len(saved.traders)) for name, known in self._known.items()
+        }
+
+    def _check_holding(self, holding: float) -> None:
+        if holding not in (holdings := self._saved.config.market.holdings):
+            raise InputError(
+                f"this model never holds {holding}.\nGive one of {', '.join(f'{each:g}' for each in holdings)}."
+            )
+
+    def _rescaled(self, bar: Bars) -> Bars:
+        """A quoted bar, on the scale of a series that has been rolled."""
+        feed = self._feeds[bar.symbol]
+        if feed.bars.factor is None or (factor := feed.bars.factor[-1:])[0] == 1:
+            return bar
+        book = None if bar.book is None else bar.book * np.r_[factor, factor, 1, 1]
+        return replace(bar, **{name: getattr(bar, name) * factor for name in FIELDS[:4]}, book=book, factor=factor)
+
+    def _advance(
+        self, new: Mapping[str, Bars], since: int | None, holding: float | None, following: int | None
+    ) -> Columns:
+        feeds, traders = self._feeds, self._saved.traders
+        for symbol, bars in new.items():
+            feeds[symbol].check(bars)
+        for symbol, bars in new.items():
+            feeds[symbol].extend(bars)
+            if holding is not None:
+                self._desks[symbol].hold(holding)
+        counts = {
+            symbol: len(bars) if since is None else int((bars.time >= since).sum()) for symbol, bars in new.items()
+        }
+        stints = {
+            symbol: Stint(feeds[symbol].bars, count, following, self._desks[symbol].market)
+            for symbol, count in counts.items()
+            if count
+        }
+        scene = scene_of(feeds, self._saved.names)
+        ends = dict(zip(feeds, scene.history.offsets[1:].tolist(), strict=True))
+        rows = torch.cat([torch.arange(ends[symbol] - stint.count, ends[symbol]) for symbol, stint in stints.items()])
+        scene = replace(scene, rows=rows, cost=lambda: torch.cat([stint.cost() for stint in stints.values()]))
+        with torch.inference_mode():
+            advice = [trader.advise(scene) for trader in traders.values()]
+
+        parts, first = [], 0
+        for symbol, stint in stints.items():
+            own, first = slice(first, first + stint.count), first + stint.count
+            time, seed = np.meshgrid(feeds[symbol].bars.time[-stint.count :], list(traders))
+            columns = {"timestamp": time, "symbol": np.full(time.shape, new[symbol].symbol, object), "seed": seed}
+            if plans := [each.plan[own] for each in advice if each.plan is not None]:
+                columns |= self._desks[symbol].follow(stint, plans)
+            parts.append(
+                columns
+                | {name: np.stack([each.forecasts[name][own] for each in advice]) for name in advice[0].forecasts}
+            )
+        return {name: np.concatenate([part[name].ravel() for part in parts]) for name in parts[0]}
+
+    def _doubts(self, first: int, bars_before: int) -> list[str]:
+        saved, doubts = self._saved, []
+        if first < arrivals.as_time(saved.keepsake.seen_through, "UTC"):
+            doubts.append(
+                f"the model has seen the bars up to {saved.keepsake.seen_through}, so earlier decisions prove nothing."
+            )
+        needed = saved.window + (USUAL_BARS if "regime/volatility" in saved.names else WARM_UP_BARS)
+        if bars_before < needed:
+            doubts.append(
+                f"its features look back over {needed:,} bars, and the first decision has {bars_before:,} before it."
+            )
+        return doubts
+
+
+class _Served:
+    def __init__(self, path: str) -> None:
+        self._predictor, self._turn = Predictor(path), threading.Lock()
+
+    def predict(self, bars: pandas.DataFrame, params: Mapping[str, Any] | None = None) -> pandas.DataFrame:
+        params = params or {}
+        # A server calls from several threads.
+        with self._turn:
+            return self._predictor.predict(bars, params.get("start") or None, params.get("holding", 0.0))
+
+
+def _load_pyfunc(path: str) -> _Served:
+    """What MLflow calls, as `foxhunt_lit._load_pyfunc`, to load a logged model."""
+    return _Served(path)

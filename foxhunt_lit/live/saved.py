@@ -1,0 +1,60 @@
+"""A run's members, brought back from its folder."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from foxhunt_lit.data.bars import History
+from foxhunt_lit.data.readers.files import BarFiles
+from foxhunt_lit.errors import InputError
+from foxhunt_lit.experiment.config import RunConfig, arguments_of, as_when_saved
+from foxhunt_lit.experiment.folder import RunFolder, read_stored
+from foxhunt_lit.experiment.keepsake import read_keepsake
+from foxhunt_lit.live.feed import Feed
+from foxhunt_lit.settings import build
+from foxhunt_lit.training.trader import Kept, Scene
+
+
+class Saved:
+    def __init__(self, run: Path, seed: int | None = None, data: Mapping[str, Any] | None = None) -> None:
+        """`data` replaces some of the keys by which the run read its files."""
+        folder = RunFolder(run.expanduser())
+        self.folder = folder if folder.model.is_file() else RunFolder.finished(run)
+        self.keepsake, stored = read_keepsake(self.folder), read_stored(self.folder.config)
+        stored = {key: value for key, value in stored.items() if key != "run"} | {"tracking": {}}
+        self.config = RunConfig.parse(as_when_saved(stored, stored))
+        self.model, members = self.config.build_model(), self.keepsake.members
+        if seed is not None and seed not in members:
+            raise InputError(f"this run has no seed {seed}.\nIts seeds are {', '.join(map(str, members))}.")
+        members = members if seed is None else {seed: members[seed]}
+
+        self.names = list(dict.fromkeys(_features(next(iter(members.values())))))
+        """Every feature that any part of the model reads."""
+        source = self.config.data
+        extra = [name.removeprefix("extra/") for name in self.names if name.startswith("extra/")]
+        options = arguments_of(source.model_dump()) if isinstance(source, BarFiles) else {"extra_features": extra}
+        self.options = build(BarFiles, options | dict(data or {}), "data")
+        self.models = [self.model, *self.model.parts.values()]
+        self.window = max(getattr(each.settings, "window", 1) for each in self.models)
+        shape = scene_of(self.new_feeds(), self.names)
+        self.traders = {seed: self.config.build_model().revive(kept, shape) for seed, kept in members.items()}
+
+    def new_feeds(self) -> dict[str, Feed]:
+        target = getattr(self.model.settings, "target", "return")
+        return {known.symbol: Feed(known, self.names, self.window, target) for known in self.keepsake.symbols}
+
+
+def scene_of(feeds: Mapping[str, Feed], names: list[str]) -> Scene:
+    """With no rows yet to decide at."""
+    history = History(tuple(feed.bars for feed in feeds.values()))
+    table = torch.from_numpy(np.concatenate([feed.table for feed in feeds.values()]))
+    return Scene(history, names, table, torch.zeros(0, dtype=torch.long), lambda: torch.zeros(0))
+
+
+def _features(kept: Kept) -> Iterator[str]:
+    yield from kept.features
+    for part in kept.parts.values():
+        yield from _features(part)

@@ -1,0 +1,51 @@
+"""A run's model as an MLflow model. It holds data only, and names this package as its loader."""
+
+import shutil
+import tempfile
+import warnings
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from foxhunt_lit.data.bars import FIELDS, History
+from foxhunt_lit.tracking.store import TrackedRun
+
+DECISION = {"target": "double", "order": "string", "urgency": "string", "limit_price": "double", "holding": "double"}
+
+
+def log_model(run: TrackedRun, files: Sequence[Path], history: History, trades: bool) -> None:
+    import mlflow.pyfunc
+
+    with tempfile.TemporaryDirectory() as name, warnings.catch_warnings():
+        # An example would copy the user's prices into the store.
+        warnings.filterwarnings("ignore", ".*An input example was not provided")
+        data, model = Path(name, "run"), Path(name, "model")
+        data.mkdir()
+        for file in files:
+            shutil.copy(file, data)
+        mlflow.pyfunc.save_model(
+            model,
+            loader_module="foxhunt_lit",
+            data_path=data,
+            signature=_signature(history, trades),
+            pip_requirements=[f"foxhunt-lit=={version('foxhunt-lit')}"],
+        )
+        run.client.log_artifacts(run.id, str(model), "model")
+
+
+def _signature(history: History, trades: bool) -> Any:
+    from mlflow.models import ModelSignature
+    from mlflow.types.schema import AnyType, ColSpec, ParamSchema, ParamSpec, Schema
+
+    bars = history.symbols[0]
+    numbers = [*FIELDS[: 5 if history.column("volume").any() else 4], *bars.extra]
+    if bars.book is not None:
+        parts = ("bid_px", "ask_px", "bid_sz", "ask_sz")
+        numbers += [f"{part}_{level:02}" for level in range(bars.book.shape[1]) for part in parts]
+    # MLflow would refuse whole numbers for a double, and zoned times for a datetime. The reader checks both.
+    inputs = [ColSpec(AnyType(), name) for name in dict.fromkeys(["timestamp", *numbers])]
+    inputs.append(ColSpec(AnyType(), "symbol", required=len(history.symbols) > 1))
+    outputs = {"timestamp": "datetime", "symbol": "string", "seed": "long", **(DECISION if trades else {})}
+    params = ParamSchema([ParamSpec("start", "string", ""), ParamSpec("holding", "double", 0.0)])
+    return ModelSignature(Schema(list(inputs)), Schema([ColSpec(kind, name) for name, kind in outputs.items()]), params)

@@ -1,0 +1,47 @@
+"""What choosing among a study's trials was worth."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+
+from foxhunt_lit.evaluation.significance import OVERFITTING_BLOCKS, block_moments, overfitting
+from foxhunt_lit.experiment.folder import read_parquet
+from foxhunt_lit.tuning.board import Board
+
+FEWEST_FOR_IMPORTANCE = 4
+
+
+def study_verdict(board: Board, best: FrozenTrial, holdout: dict[str, Any]) -> dict[str, Any] | None:
+    """The holdout's verdict, with how far the trials flattered the winner."""
+    if holdout["verdict"] is None:
+        return None
+    before, after = best.user_attrs["test"]["sharpe"] or 0.0, holdout["test"]["sharpe"] or 0.0
+    sharpe = {"development_sharpe": before, "holdout_sharpe": after, "sharpe_drop": before - after}
+    return holdout["verdict"] | sharpe | {"overfitting_probability": _overfitting(board)}
+
+
+def _overfitting(board: Board) -> float | None:
+    """Over the trials whose returns are in the study's folder, pruned ones included."""
+    trials = board.trials(TrialState.COMPLETE, TrialState.PRUNED)
+    files = [file for trial in trials if (file := board.plan.folder / "trials" / f"{trial.number}.parquet").exists()]
+    series = (read_parquet(file, ["net"])["net"].to_numpy() for file in files)
+    moments = [block_moments(net) for net in series if len(net) >= 2 * OVERFITTING_BLOCKS]
+    return overfitting(np.stack(moments)) if len(moments) > 1 else None
+
+
+def importances(board: Board) -> dict[str, float]:
+    """Each setting's share in the first objective, by Optuna's PED-ANOVA. Empty with too few trials to go by."""
+    values = [trial.values[0] for trial in board.trials(TrialState.COMPLETE)]
+    if len(set(values)) < FEWEST_FOR_IMPORTANCE:
+        return {}
+    # The evaluator takes a target to be a loss.
+    sign = 1 if board.plan.study.directions[0] == "minimize" else -1
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"optuna|foxhunt_lit\.tuning\.selection")
+        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.5)
+        return optuna.importance.get_param_importances(
+            board.study, evaluator=evaluator, target=lambda trial: sign * trial.values[0]
+        )
