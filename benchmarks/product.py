@@ -1,14 +1,17 @@
 """Running the product as a user does, in a process and a folder of its own."""
 
+import io
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import pyarrow.parquet
 import yaml
@@ -49,6 +52,18 @@ def train(*settings: str) -> Outcome:
             raise RuntimeError(f"{' '.join(settings)} failed:\n{done.stderr}")
         run = Path(folder, "run")
         return Outcome(json.loads((run / "summary.json").read_text()), seconds, share_taken(run))
+
+
+def in_this_process(*arguments: str) -> None:
+    """A `foxhunt` command, without the seconds that its imports take. Its output is shown only if it fails."""
+    from foxhunt_lit.cli import main
+
+    with patch("sys.argv", ["foxhunt"]), redirect_stdout(output := io.StringIO()), redirect_stderr(output):
+        try:
+            main(*arguments)
+        except SystemExit as ended:
+            if ended.code:
+                raise RuntimeError(f"{' '.join(arguments)} failed:\n{output.getvalue()}") from ended
 
 
 def share_taken(run: Path) -> float | None:

@@ -10,8 +10,11 @@ from foxhunt_lit.data.bars import Floats, Ints, iso
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.evaluation import significance
 from foxhunt_lit.evaluation.metrics import performance
-from foxhunt_lit.evaluation.significance import FEWEST_BLOCKS, LEVEL
+from foxhunt_lit.evaluation.significance import LEVEL
 from foxhunt_lit.evaluation.wording import Grid, Line, Summary, figure, main_figures
+
+# One run that never lets go of its position must not leave the others with no test.
+ENOUGH_BLOCKS = 50
 
 
 @dataclass(frozen=True)
@@ -25,11 +28,13 @@ class Entrant:
 def on_common_period(entrants: Sequence[Entrant]) -> list[Entrant]:
     first, last = max(each.time[0] for each in entrants), min(each.time[-1] for each in entrants)
     rows = [(each.time >= first) & (each.time <= last) for each in entrants]
-    if min(each.sum() for each in rows) < FEWEST_BLOCKS:
+    if min(each.sum() for each in rows) < ENOUGH_BLOCKS:
         spans = "; ".join(
             f"{each.name} from {iso(each.time[0])[:16]} to {iso(each.time[-1])[:16]}" for each in entrants
         )
-        raise InputError(f"these runs were not tested on a common period: {spans}.\nCompare runs whose tests overlap.")
+        raise InputError(
+            f"these runs have no common period of {ENOUGH_BLOCKS} bars: {spans}.\nCompare runs whose tests overlap."
+        )
     return [replace(each, time=each.time[own], net=each.net[own]) for each, own in zip(entrants, rows, strict=True)]
 
 
@@ -76,8 +81,8 @@ def _in_blocks(entrants: Sequence[Entrant]) -> Floats:
         significance.block_count(len(each.net), (each.summary["verdict"] or {}).get("holding_bars", 0))
         for each in entrants
     ]
-    # One run that never lets go of its position must not leave the others with no test.
-    blocks, coarsest = max(min(counts), FEWEST_BLOCKS), min((each.time for each in entrants), key=len)
+    coarsest = min((each.time for each in entrants), key=len)
+    blocks = max(min(counts), ENOUGH_BLOCKS)
     edges = coarsest[np.arange(1, blocks) * len(coarsest) // blocks]
     return np.column_stack(
         [np.bincount(np.searchsorted(edges, each.time, "right"), each.net, blocks) for each in entrants]
@@ -94,7 +99,7 @@ def _confidence_set(sums: Floats) -> np.ndarray:
     # The sums are blocks already.
     test = MCS(-distinct, LEVEL, reps=2000, block_size=1, bootstrap="circular", seed=0)
     test.compute()
-    return np.isin(which, test.included)
+    return np.array([each in test.included for each in which])
 
 
 def comparison_grid(comparison: Summary) -> Grid:

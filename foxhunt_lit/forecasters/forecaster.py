@@ -278,7 +278,7 @@ class Forecaster(Model):
     def _reliance(self, member: int) -> dict[str, Any]:
         """How far the nearest forecast moves, on some test bars, when each feature is held at its training mean."""
         rows = self.rows("test", self.members[member].fold)
-        rows = rows[:: -(-len(rows) // RELIANCE_ROWS)]
+        rows = rows[:: -(-len(rows) // RELIANCE_ROWS)].copy()
 
         def mean() -> Tensor:
             return torch.cat([each["mean"][:, 0] for each in self.in_batches(self.predict, rows)])

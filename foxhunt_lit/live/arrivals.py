@@ -56,7 +56,10 @@ def from_table(bars: Any, options: BarFiles, symbols: Sequence[Known], any_sign:
             history = options.model_copy(update=own | unnamed | {"path": file}).load(any_sign)
         except InputError as error:
             raise InputError(str(error).replace(str(file), "the table")) from error
-    return replace(history, symbols=tuple(_with_book(each, levels, options.extra_features) for each in history.symbols))
+    found = [_with_book(each, levels, options.extra_features) for each in history.symbols]
+    if len(symbols) == 1:
+        found = [replace(each, symbol=symbols[0].symbol) if each.symbol == file.name else each for each in found]
+    return replace(history, symbols=tuple(found))
 
 
 def _with_book(bars: Bars, levels: list[list[str | None]], extra: Sequence[str]) -> Bars:
@@ -100,9 +103,10 @@ def _trained(symbol: str, known: Mapping[str, Known]) -> str:
 
 
 def from_record(record: Mapping[str, Any], options: BarFiles, known: Mapping[str, Known]) -> tuple[str, Bars]:
-    """One finished bar, under the plain column names."""
-    symbol = next(iter(known)) if len(known) == 1 else _trained(str(record.get("symbol")), known)
-    own = known[symbol]
+    """One finished bar, under the plain column names. `known` is by the names that the symbols go by now."""
+    if "symbol" not in record and len(known) > 1:
+        raise InputError(f"the bar has no symbol, and this run has {len(known)}.\nAdd it.")
+    own = known[symbol := _trained(str(record.get("symbol", next(iter(known)))), known)]
     levels = level_columns(record)[: own.levels] if own.levels else []
     names = [*FIELDS[: 5 if own.has_volume else 4], *options.extra_features, *filter(None, chain(*levels))]
     if missing := [name for name in ("timestamp", *names) if name not in record]:
@@ -116,7 +120,7 @@ def from_record(record: Mapping[str, Any], options: BarFiles, known: Mapping[str
             raise InputError(
                 f"the bar at {record['timestamp']}: {wording.format(*(f'{role} {record[role]}' for role in roles))}."
             )
-    columns = {name: values.get(name, np.zeros(1)) for name in FIELDS}
-    bars = Bars(symbol, np.array([as_time(record["timestamp"], options.timezone)]), **columns, extra=values)
-    extra = {name: values[name] for name in options.extra_features}
-    return symbol, replace(_with_book(bars, levels, options.extra_features), extra=extra)
+    open_, high, low, close, volume = (values.get(name, np.zeros(1)) for name in FIELDS)
+    time = np.array([as_time(record["timestamp"], options.timezone)])
+    bars = _with_book(Bars(symbol, time, open_, high, low, close, volume, values), levels, options.extra_features)
+    return own.symbol, replace(bars, extra={name: values[name] for name in options.extra_features})

@@ -104,7 +104,7 @@ def _onnx(network: nn.Module, inputs: Mapping[str, Tensor], stem: str) -> bytes:
         shapes[example] = {0: torch.export.Dim.DYNAMIC}
     # The exporter's remarks are about torch's own internals.
     with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
-        traced = torch.export.export(network.eval(), examples, dynamic_shapes=shapes)
+        traced = torch.export.export(network.eval(), examples, dynamic_shapes=shapes.dynamic_shapes(network, examples))
         program = torch.onnx.export(traced, input_names=list(trial), output_names=list(expected), verbose=False)
     assert program is not None
     contents: bytes = program.model_proto.SerializeToString()

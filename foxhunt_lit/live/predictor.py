@@ -35,6 +35,7 @@ class Predictor:
     ) -> None:
         self._saved = Saved(Path(run), seed, data)
         self._known = {each.symbol: each for each in self._saved.keepsake.symbols}
+        self._called = self._known
         self._jointly = any(model.reads_other_symbols for model in self._saved.models)
         self._start_afresh()
 
@@ -58,6 +59,10 @@ class Predictor:
             raise InputError(f"the last bar is at {iso(history.timeline[-1])}, before {iso(since)}.\nStart earlier.")
 
         self._start_afresh()
+        self._called = {new[name].symbol if name in new else name: known for name, known in self._known.items()}
+        for name, own in new.items():
+            if own.symbol != name and not (isinstance(bars, str | os.PathLike) and own.symbol in str(bars)):
+                terminal.warn(f"{own.symbol} is taken for {name}, which the run was trained on, and gets its costs.")
         frame = pandas.DataFrame(self._advance(new, since, holding, None))
         first = int(frame["timestamp"].min())
         for warning in (
@@ -81,7 +86,7 @@ class Predictor:
         """
         options = self._saved.options
         records = [bar] if hasattr(bar, "keys") else bar
-        new = dict(arrivals.from_record(dict(record), options, self._known) for record in records)  # type: ignore[arg-type]
+        new = dict(arrivals.from_record(dict(record), options, self._called) for record in records)  # type: ignore[arg-type]
         if not new or len(new) < len(records):
             raise InputError("a step takes one bar, or one for each of several symbols.\nFor a series, call predict.")
         if holding is not None:
@@ -91,7 +96,7 @@ class Predictor:
             raise InputError(
                 "this model reads all of its symbols together.\nGive one time's bars in one list, in order."
             )
-        new = {symbol: self._rescaled(bars) for symbol, bars in new.items()}
+        new = {symbol: self._rescaled(symbol, bars) for symbol, bars in new.items()}
         following = None if next_timestamp is None else arrivals.as_time(next_timestamp, options.timezone)
         columns = {name: values.tolist() for name, values in self._advance(new, None, holding, following).items()}
         columns["timestamp"] = [pandas.Timestamp(time, tz="UTC") for time in columns["timestamp"]]
@@ -110,9 +115,9 @@ class Predictor:
                 f"this model never holds {holding}.\nGive one of {', '.join(f'{each:g}' for each in holdings)}."
             )
 
-    def _rescaled(self, bar: Bars) -> Bars:
+    def _rescaled(self, symbol: str, bar: Bars) -> Bars:
         """A quoted bar, on the scale of a series that has been rolled."""
-        feed = self._feeds[bar.symbol]
+        feed = self._feeds[symbol]
         if feed.bars.factor is None or (factor := feed.bars.factor[-1:])[0] == 1:
             return bar
         book = None if bar.book is None else bar.book * np.r_[factor, factor, 1, 1]

@@ -22,18 +22,14 @@ def test_a_run_on_the_sample_series_leaves_its_folder_and_its_mlflow_run(foxhunt
     assert str(folder) in out
     assert "buy & hold" in out
     assert "assumed" in out
-    assert "within 0.71 of zero" in out
+    assert "under 0.58 cannot be told from luck" in err
     assert "saw too little" in err
     assert max(len(line) for line in out.splitlines() if line.startswith(" ")) <= 80
 
     assert ledger.column_names == LEDGER.split()
     assert len(ledger) == 3 * 4 * 503
-    assert (summary["format_version"], summary["model"], summary["device"], summary["verdict"]) == (
-        1,
-        "ppo",
-        "cpu",
-        None,
-    )
+    assert (summary["format_version"], summary["model"], summary["device"]) == (1, "ppo", "cpu")
+    assert f"verdict  {summary['verdict']['label']}: " in out
     assert set(summary["test"]) == set(summary["baselines"]["buy_and_hold"]) == METRICS
     assert (len(summary["seeds"]), len(summary["folds"])) == (3, 4)
     mix = ledger["net"].to_numpy().reshape(3, -1).mean(0)

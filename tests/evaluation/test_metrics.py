@@ -11,7 +11,7 @@ QUARTER_HOUR = 900 * SECOND
 
 
 def summary_of(bars, targets):
-    return summarise(Tape(History((bars,)), FREE), [account_of(bars, targets)])
+    return summarise(Tape(History((bars,)), FREE), [account_of(bars, targets)])[0]
 
 
 def test_yearly_equity_of_100_150_75():

@@ -26,12 +26,12 @@ def informed(strength, **options):
 
 
 def test_a_planted_edge_is_an_edge_until_enough_has_been_tried():
-    first, later = informed(0.06), informed(0.06, tries=2000)
+    first, later = informed(0.06), informed(0.06, tries=10**6)
     assert (first["label"], later["label"]) == ("edge", "no evidence")
-    assert later["p_value"] == pytest.approx(1 - (1 - first["p_value"]) ** 2000)
+    assert later["p_value"] == pytest.approx(1 - (1 - first["p_value"]) ** 10**6)
     assert later["deflated_sharpe"] < first["deflated_sharpe"] == first["probabilistic_sharpe"]
-    assert "2,000 tries" in later["reason"]
-    assert later["more_years_needed"] == pytest.approx(later["years"] * ((4.05 / later["t_net"]) ** 2 - 1), rel=0.15)
+    assert "1,000,000 tries" in later["reason"]
+    assert later["more_years_needed"] == pytest.approx(later["years"] * ((5.32 / later["t_net"]) ** 2 - 1), rel=0.15)
 
 
 @pytest.mark.parametrize("targets", [np.ones(3000), 0.75 + 0.25 * np.sign(SIGNAL), 1.0 * (SIGNAL > -1)])

@@ -116,6 +116,8 @@ def test_another_target_has_no_ledger_and_sweeps_on_quantile_loss(foxhunt):
     assert {file.name for file in Path("study/holdout/1").glob("*.parquet")} == {
         "forecasts.parquet",
         "coefficients.parquet",
+        "curves.parquet",
+        "reliance.parquet",
     }
     forecast = study["holdout"]["forecast"]["horizons"][0]
     assert forecast["test"]["rmse"] < 0.75 * forecast["no_skill"]["rmse"]

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pyarrow as pa
+
 from foxhunt_lit.data import cache
 from foxhunt_lit.data.bars import History
 from foxhunt_lit.data.futures import continuous
@@ -36,6 +38,8 @@ class BarFiles(ReadOptions):
     def _read(self, sources: list[Source], any_sign: bool) -> History:
         notes = Notes()
         pieces = self._pieces(sources, any_sign, notes)
+        # Arrow would keep the parsed tables' memory, which NumPy cannot use.
+        pa.default_memory_pool().release_unused()
         from_bars = {symbol for symbol, own in pieces.items() if own[0].kind == "bars"}
         series = {symbol: make_series(pieces.pop(symbol), self, notes) for symbol in sorted(pieces)}
         symbols = [each.bars for each in series.values() if len(each.bars)]

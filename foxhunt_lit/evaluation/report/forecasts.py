@@ -26,7 +26,7 @@ def forecast_sections(summary: wording.Summary, tables: Mapping[str, pa.Table]) 
         quantiles[name] = list(LEVELS.values()), [np.mean(actual <= own[column].to_numpy()) for column in LEVELS]
         bins = np.array_split(mean.argsort(), BINS)
         means[name] = [mean[rows].mean() for rows in bins], [actual[rows].mean() for rows in bins]
-    ends = np.quantile([x for x, _ in means.values()] or [0], [0, 1])
+    ends = np.quantile([x for x, _ in means.values()] or [[0]], [0, 1])
     figures = [
         charts.curves(
             "Share of outcomes below each quantile",
