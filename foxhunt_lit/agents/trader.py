@@ -1,6 +1,6 @@
 """A trained agent's policy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -25,10 +25,16 @@ class PolicyTable(nn.Module):
         self.register_buffer("one_hot", torch.eye(holdings))
 
     def forward(self, features: Tensor) -> dict[str, Tensor]:
+        return {"action": self.actions(self.weights, features)[0]}
+
+    def actions(self, weights: Tensor, features: Tensor) -> Tensor:
+        """For each of several members' weights."""
         batch, holdings = features.shape[0], len(self.one_hot)
         observation = torch.cat([features[:, None].expand(-1, holdings, -1), self.one_hot.expand(batch, -1, -1)], -1)
-        action = self._act(self.weights, observation.flatten(0, 1)[None])[0].unflatten(0, (batch, holdings))
-        return {"action": action if action.shape[-1] > 1 else as_market_orders(action[..., 0])}
+        action = self._act(weights, observation.flatten(0, 1).expand(len(weights), -1, -1)).unflatten(
+            1, (batch, holdings)
+        )
+        return action if action.shape[-1] > 1 else as_market_orders(action[..., 0])
 
 
 class AgentTrader(Trader):
@@ -43,7 +49,13 @@ class AgentTrader(Trader):
         return {"features": view.scaler(view.features[scene.rows])[0]}
 
     def advise(self, scene: Scene) -> Advice:
-        if not self.kept.tensors["usable"]:
-            return Advice(as_market_orders(torch.full((len(scene.rows), len(self._holdings)), self._holdings.index(0))))
-        batches = self.inputs(scene)["features"].split(BATCH["cpu"] // len(self._holdings))
-        return Advice(torch.cat([self.network(batch)["action"] for batch in batches]))
+        return self.advise_as_each([self], scene)[0]
+
+    def advise_as_each(self, seeds: Sequence[Trader], scene: Scene) -> list[Advice]:
+        weights = torch.stack([each.kept.tensors["best_weights"] for each in seeds])
+        batches = self.inputs(scene)["features"].split(max(BATCH["cpu"] // len(self._holdings) // len(seeds), 1))
+        plans = torch.cat([self.network.actions(weights, batch) for batch in batches], 1)
+        for plan, each in zip(plans, seeds, strict=True):
+            if not each.kept.tensors["usable"]:
+                plan[:] = as_market_orders(torch.tensor(self._holdings.index(0)))
+        return [Advice(plan) for plan in plans]

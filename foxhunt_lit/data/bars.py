@@ -28,6 +28,11 @@ def iso(time: int) -> str:
     return moment.isoformat(timespec="microseconds").replace("+", f"{rest:03}+") if rest else moment.isoformat()
 
 
+def from_iso(text: str) -> int:
+    """Undoes `iso`."""
+    return int(np.datetime64(text.removesuffix("+00:00"), "ns").astype(np.int64))
+
+
 def bars_per_year(times: Ints) -> float | None:
     """The rate at which these bars arrived, nights and weekends included. None if no time passes."""
     return (len(times) - 1) * YEAR / float(times[-1] - times[0]) if times[-1] > times[0] else None

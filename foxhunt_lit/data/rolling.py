@@ -7,7 +7,7 @@ from foxhunt_lit.data.bars import Floats
 
 def lag(values: Floats, bars: int, fill: float = 0.0) -> Floats:
     """The value `bars` earlier, or `fill` where there is none."""
-    lagged = np.full_like(values, fill)
+    lagged = np.full(values.shape, fill, values.dtype)
     lagged[bars:] = values[: max(len(values) - bars, 0)]
     return lagged
 
@@ -15,14 +15,16 @@ def lag(values: Floats, bars: int, fill: float = 0.0) -> Floats:
 def _reduce(values: Floats, span: int, combine: np.ufunc, neutral: float) -> Floats:
     # Windows are joined by doubling. A running total would be quicker, but its rounding
     # would depend on where the file starts, and so would the decisions made from it.
-    result, covered, width = np.full_like(values, neutral), 0, 1
-    while covered < span:
-        if span & width:
-            result = combine(result, lag(values, covered, neutral))
-            covered += width
-        values = combine(values, lag(values, width, neutral))
-        width *= 2
-    return result
+    result, covered, width = np.full(len(values), neutral), 0, 1
+    while True:
+        if span & width and covered < len(values):
+            combine(result[covered:], values[: len(values) - covered], out=result[covered:])
+        covered += span & width
+        if covered == span:
+            return result
+        doubled = values.copy()
+        combine(values[width:], values[:-width], out=doubled[width:])
+        values, width = doubled, 2 * width
 
 
 def total(values: Floats, span: int) -> Floats:

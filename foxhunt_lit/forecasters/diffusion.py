@@ -73,7 +73,7 @@ class DenoisingHead(Head):
 
     def sample(self, output: Tensor, atoms: Tensor) -> Tensor:
         """Follows the velocity from pure noise to none, by Adams-Bashforth steps: [batch, sample, horizon]."""
-        context, noisy, before = self.from_context(output), self.starts.expand(len(output), -1, -1), None
+        context, noisy, before = self.from_context(output), self.starts.expand(output.shape[0], -1, -1), None
         for angle, lower in pairwise(torch.linspace(torch.pi / 2, 0, self.steps + 1, device=output.device)):
             now = self.velocity(noisy, angle.view(1, 1, 1), context)
             noisy, before = noisy + (lower - angle) * (now if before is None else 1.5 * now - 0.5 * before), now

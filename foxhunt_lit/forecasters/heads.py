@@ -43,7 +43,7 @@ class QuantileHead(Head):
         return {name: values * spread(atoms) for name, values in self._standard(output).items()}
 
     def _standard(self, output: Tensor) -> dict[str, Tensor]:
-        mean, skew, below, above = output.reshape(len(output), -1, self.size).unbind(-1)
+        mean, skew, below, above = output.flatten(1).unflatten(1, (-1, self.size)).unbind(-1)
         median = mean + skew
         # Outputs of zero give a standard normal's quantiles.
         below, above = functional.softplus(below + 0.956), functional.softplus(above + 0.956)
@@ -85,4 +85,4 @@ class DirectionHead(Head):
         return (labels >= -threshold).long() + (labels > threshold)
 
     def _logits(self, output: Tensor) -> Tensor:
-        return output.reshape(len(output), -1, self.size)
+        return output.flatten(1).unflatten(1, (-1, self.size))

@@ -107,6 +107,10 @@ def _onnx(network: nn.Module, inputs: Mapping[str, Tensor], stem: str) -> bytes:
         traced = torch.export.export(network.eval(), examples, dynamic_shapes=shapes.dynamic_shapes(network, examples))
         program = torch.onnx.export(traced, input_names=list(trial), output_names=list(expected), verbose=False)
     assert program is not None
+    # The exporter names inner values after their operators, and `mean` is also an output.
+    for value in (value for node in program.model.graph for value in node.outputs):
+        if value.name in expected and not value.is_graph_output():
+            value.name = f"inner_{value.name}"
     contents: bytes = program.model_proto.SerializeToString()
 
     session = onnxruntime.InferenceSession(contents, providers=["CPUExecutionProvider"])

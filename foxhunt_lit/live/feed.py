@@ -12,7 +12,7 @@ from foxhunt_lit.experiment.keepsake import Known
 from foxhunt_lit.forecasters.book import level_features
 from foxhunt_lit.forecasters.targets import target_so_far
 
-# Enough for every feature but the regimes'.
+# Enough for every feature but the regimes', which need only closes.
 MEMORY = 512
 # The time of the bar that stands in for a symbol that has none yet. It is after every real one, so nothing sees it.
 NEVER = 2**63 - 2**59
@@ -23,7 +23,8 @@ class Feed:
         """`names` are the features wanted, and `target` is what the one called `target` is of."""
         self.known, self._names, self._target, self.count = known, names, target, 0
         self._detector = new_detector() if any(name.startswith("regime/") for name in names) else None
-        self._memory = window + (REGIME_MEMORY if self._detector else MEMORY)
+        self._memory = window + MEMORY
+        self._closes = np.zeros(0)
         one, extra = np.ones(1), [] if target in ("return", "volatility") else [target]
         self.bars = self._as_trained(Bars("", np.array([NEVER]), one, one, one, one, one, dict.fromkeys(extra, one)))
         self.table = np.zeros((1, len(names)), np.float32)
@@ -56,7 +57,9 @@ class Feed:
         self.bars = bars = self._as_trained(Bars.joined([self.bars[-self._memory :], new]) if self.count else new)
         columns = latest_features(bars, count)
         if self._detector:
-            columns |= regime_features(bars, self._detector, count)
+            self._closes = close = np.concatenate([self._closes[-REGIME_MEMORY - 1 :], new.close])
+            closes = Bars("", np.arange(len(close)), close, close, close, close, close)
+            columns |= regime_features(self._as_trained(closes), self._detector, count)
         if "book/move" in self._names:
             columns |= {name: values[-count:] for name, values in level_features(bars).items()}
         if "target" in self._names:

@@ -12,7 +12,7 @@ import pandas
 import torch
 
 from foxhunt_lit import terminal
-from foxhunt_lit.data.bars import FIELDS, Bars, iso
+from foxhunt_lit.data.bars import FIELDS, Bars, from_iso, iso
 from foxhunt_lit.data.overview import overview
 from foxhunt_lit.data.regimes import USUAL_BARS
 from foxhunt_lit.errors import InputError
@@ -123,6 +123,7 @@ class Predictor:
         book = None if bar.book is None else bar.book * np.r_[factor, factor, 1, 1]
         return replace(bar, **{name: getattr(bar, name) * factor for name in FIELDS[:4]}, book=book, factor=factor)
 
+    @torch.inference_mode()
     def _advance(
         self, new: Mapping[str, Bars], since: int | None, holding: float | None, following: int | None
     ) -> Columns:
@@ -145,8 +146,8 @@ class Predictor:
         ends = dict(zip(feeds, scene.history.offsets[1:].tolist(), strict=True))
         rows = torch.cat([torch.arange(ends[symbol] - stint.count, ends[symbol]) for symbol, stint in stints.items()])
         scene = replace(scene, rows=rows, cost=lambda: torch.cat([stint.cost() for stint in stints.values()]))
-        with torch.inference_mode():
-            advice = [trader.advise(scene) for trader in traders.values()]
+        seeds = list(traders.values())
+        advice = seeds[0].advise_as_each(seeds, scene)
 
         parts, first = [], 0
         for symbol, stint in stints.items():
@@ -163,7 +164,7 @@ class Predictor:
 
     def _doubts(self, first: int, bars_before: int) -> list[str]:
         saved, doubts = self._saved, []
-        if first < arrivals.as_time(saved.keepsake.seen_through, "UTC"):
+        if first < from_iso(saved.keepsake.seen_through):
             doubts.append(
                 f"the model has seen the bars up to {saved.keepsake.seen_through}, so earlier decisions prove nothing."
             )

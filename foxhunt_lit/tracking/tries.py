@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from mlflow.entities import ViewType
 
-from foxhunt_lit.data.bars import Bars, History, iso
+from foxhunt_lit.data.bars import Bars, History, from_iso, iso
 from foxhunt_lit.tracking.store import Store
 
 Tags = Mapping[str, str]
@@ -62,8 +62,8 @@ def count_tries(store: Store, own: Tags, history: History, since: int, planned: 
     tried = {own["try.id"]}
     for tags in (*_scored(store), *planned):
         first, last = (
-            _time(tags.get("try.from") or tags.get("test.first_ts") or tags["data.first_ts"]),
-            _time(tags["data.last_ts"]),
+            from_iso(tags.get("try.from") or tags.get("test.first_ts") or tags["data.first_ts"]),
+            from_iso(tags["data.last_ts"]),
         )
         overlaps = first <= history.timeline[-1] and last >= since
         if overlaps and same_market(tags["data.fingerprint"], tags["data.name"], tags.get("try.landmarks", "[]")):
@@ -84,10 +84,6 @@ def _scored(store: Store) -> Iterator[Tags]:
                 # A study's own run repeats its holdout's figures.
                 if "data.fingerprint" in run.data.tags and run.data.tags.get("study.part") != "study":
                     yield {"try.id": run.info.run_id} | run.data.tags
-
-
-def _time(text: str) -> int:
-    return int(np.datetime64(text.removesuffix("+00:00"), "ns").astype(np.int64))
 
 
 def _as_quoted(bars: Bars, prices: np.ndarray) -> np.ndarray:

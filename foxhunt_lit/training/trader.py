@@ -1,6 +1,6 @@
 """A trained member, without its data and its training state."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -67,6 +67,10 @@ class Trader:
 
     def advise(self, scene: Scene) -> Advice:
         raise NotImplementedError
+
+    def advise_as_each(self, seeds: Sequence["Trader"], scene: Scene) -> list[Advice]:
+        """For several seeds of this model, which some models can work out at once."""
+        return [each.advise(scene) for each in seeds]
 
 
 def as_market_orders(targets: Tensor) -> Tensor:

@@ -1,44 +1,42 @@
-"""Charts, as the plain data that plotly.js draws. Their size does not grow with the number of bars."""
+"""Charts, as shapes for the page to draw in SVG. Their size does not grow with the number of bars.
 
-import html
+A plotting library in the page would be 5 MB in every run folder, and take seconds to start.
+"""
+
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 
-from foxhunt_lit.data.bars import Floats, Ints
+from foxhunt_lit.data.bars import Floats, Ints, from_iso
+from foxhunt_lit.evaluation.report.axes import Axis, Tick
 
 MOST_POINTS = 1500
 COLOURS = ["#d9480f", "#7b8794", "#1c7ed6", "#1b8a4c", "#9c36b5", "#e0a100", "#0c8599", "#c2255c", "#5c940d", "#364fc7"]
+WIDE, NARROW, LEFT, RIGHT, TOP, BOTTOM, ROW = 1040, 510, 56, 24, 6, 24, 22
+LONGEST_LABEL = 28
 
 
 @dataclass(frozen=True)
 class Chart:
     title: str
-    figure: dict[str, Any]
-    wide: bool
+    x: Axis
     height: int
+    x_ticks: list[Tick]
+    y_ticks: list[Tick]
+    legend: dict[str, str] = field(default_factory=dict)
+    """Each name's colour."""
+    lines: list[tuple[str, str]] = field(default_factory=list)
+    dots: list[tuple[str, float, float]] = field(default_factory=list)
+    bars: list[tuple[str, float, float, float, str]] = field(default_factory=list)
+    """Each one's colour, left, middle, width and tooltip."""
+    marks: list[Tick] = field(default_factory=list)
 
-
-def _chart(title: str, traces: list[dict[str, Any]], wide: bool = False, height: int = 230, **layout: Any) -> Chart:
-    axes = {axis: {"automargin": True, "gridcolor": "#eef0f3", **layout.pop(axis, {})} for axis in ("xaxis", "yaxis")}
-    usual = {
-        "margin": {"l": 50, "r": 10, "t": 24, "b": 30},
-        "colorway": COLOURS,
-        "font": {"family": "system-ui, sans-serif", "size": 12},
-        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
-    }
-    return Chart(title, {"data": traces, "layout": usual | axes | layout}, wide, height)
-
-
-def _text(text: str) -> str:
-    # plotly.js reads tags in labels.
-    return html.escape(text, quote=False)
-
-
-def _numbers(values: Sequence[float] | Floats) -> list[float | None]:
-    return [float(f"{value:.5g}") if np.isfinite(value) else None for value in values]
+    @property
+    def width(self) -> float:
+        return self.x.end + RIGHT
 
 
 def extremes(values: Floats) -> Ints:
@@ -49,66 +47,78 @@ def extremes(values: Floats) -> Ints:
     return np.unique(np.r_[0, starts + stretches.argmin(1), starts + stretches.argmax(1), len(values) - 1])
 
 
+def _plot(
+    series: Mapping[str, tuple[Any, Any]],
+    width: int,
+    height: int,
+    percent: bool,
+    dots: Sequence[str] = (),
+    margin: float = 0.03,
+) -> dict[str, Any]:
+    """All of a chart but its title and the ticks along it."""
+    points = {name: np.array(pair, float) for name, pair in series.items()}
+    every = np.concatenate(list(points.values()), 1)
+    x, y = Axis.over(every[0], LEFT, width - RIGHT, margin), Axis.over(every[1], height - BOTTOM, TOP)
+    colours = dict(zip(series, cycle(COLOURS)))
+    drawn: dict[str, Any] = {"lines": [], "dots": [], "legend": colours if len(series) > 1 else {}}
+    for name, own in points.items():
+        finite = own[:, np.isfinite(own).all(0)]
+        places = list(zip(x(finite[0]).tolist(), y(finite[1]).tolist(), strict=True))
+        if name in dots or len(places) < 2:
+            drawn["dots"] += [(colours[name], *place) for place in places]
+        else:
+            drawn["lines"].append((colours[name], " ".join(f"{across},{down}" for across, down in places)))
+    return drawn | {"x": x, "height": height, "y_ticks": y.numbers(height // 36, percent)}
+
+
 def over_time(
-    title: str, series: Mapping[str, tuple[Ints, Floats]], folds: Sequence[str] = (), form: str = ".1~%", **options: Any
+    title: str,
+    series: Mapping[str, tuple[Ints, Floats]],
+    folds: Sequence[str] = (),
+    size: tuple[int, int] = (NARROW, 200),
+    percent: bool = True,
 ) -> Chart:
     """`folds` holds the time at which each begins."""
-    traces = []
-    for name, (time, values) in series.items():
-        rows = extremes(values)
-        stamps = np.datetime_as_string(time[rows].astype("datetime64[ns]"), "ms").tolist()
-        traces.append(
-            {"name": _text(name), "x": stamps, "y": _numbers(values[rows]), "mode": "lines", "line": {"width": 1.3}}
-        )
-    dotted = {
-        "type": "line",
-        "yref": "paper",
-        "y0": 0,
-        "y1": 1,
-        "line": {"width": 1, "dash": "dot", "color": "#9aa5b1"},
-    }
-    label = {"textposition": "end", "textangle": 0, "xanchor": "left", "yanchor": "top", "font": {"color": "#7b8794"}}
-    shapes = [
-        dotted
-        | {"x0": start[:19], "x1": start[:19], "label": label | {"text": f"fold {fold}" if len(folds) <= 12 else ""}}
-        for fold, start in enumerate(folds)
-    ]
-    return _chart(title, traces, shapes=shapes, yaxis={"tickformat": form}, hovermode="x", **options)
+    thinned = {name: (time[rows := extremes(values)], values[rows]) for name, (time, values) in series.items()}
+    plot = _plot(thinned, *size, percent, margin=0)
+    starts = plot["x"](np.array([from_iso(start) for start in folds], float)).tolist()
+    marks = [(start, f"fold {fold}" if len(folds) <= 16 else "") for fold, start in enumerate(starts)]
+    return Chart(title, x_ticks=plot["x"].times(size[0] // 100), marks=marks, **plot)
 
 
-def curves(title: str, series: Mapping[str, tuple[Any, Any]], along: str, dots: Sequence[str] = ()) -> Chart:
+def curves(title: str, series: Mapping[str, tuple[Any, Any]], dots: Sequence[str] = ()) -> Chart:
     """The series named in `dots` are not joined up."""
-    traces = [
-        {
-            "name": _text(name),
-            "x": _numbers(x),
-            "y": _numbers(y),
-            "mode": "markers" if name in dots or len(x) < 2 else "lines",
-        }
-        for name, (x, y) in series.items()
+    plot = _plot(series, NARROW, 200, False, dots)
+    return Chart(title, x_ticks=plot["x"].numbers(6), **plot)
+
+
+def _rows(labels: Sequence[str]) -> list[Tick]:
+    cut = [label if len(label) <= LONGEST_LABEL else f"{label[: LONGEST_LABEL - 1]}…" for label in labels]
+    return [(TOP + ROW * (row + 0.5), label) for row, label in enumerate(cut)]
+
+
+def bars(title: str, values: Mapping[str, float], percent: bool = False) -> Chart:
+    rows, sizes = _rows(list(values)), np.nan_to_num(list(values.values()))
+    x = Axis.over(np.r_[0, sizes], 14 + 7 * max(len(label) for _, label in rows), NARROW - RIGHT)
+    left, right = x(sizes.clip(max=0)).tolist(), x(sizes.clip(min=0)).tolist()
+    drawn = [
+        (COLOURS[0], start, middle, end - start, f"{name}: {value:{'.2%' if percent else '.6g'}}")
+        for (name, value), (middle, _), start, end in zip(values.items(), rows, left, right, strict=True)
     ]
-    return _chart(title, traces, xaxis={"title": {"text": along}})
+    return Chart(title, x, TOP + ROW * len(rows) + BOTTOM, x.numbers(5, percent), rows, bars=drawn)
 
 
-def bars(title: str, values: Mapping[str, float], form: str = ".3~g") -> Chart:
-    trace = {"type": "bar", "orientation": "h", "y": list(map(_text, values)), "x": _numbers(list(values.values()))}
-    axes = {"xaxis": {"tickformat": form}, "yaxis": {"type": "category", "autorange": "reversed", "ticksuffix": " "}}
-    return _chart(title, [trace], False, max(160, 60 + 22 * len(values)), **axes)
-
-
-def periods(title: str, spans: Mapping[str, Sequence[tuple[int, str, str]]]) -> Chart:
-    """For each kind of period, each fold's number, first time and last time."""
-    traces = [
-        {
-            "name": name,
-            "x": [end for _, first, last in own for end in (first[:19], last[:19], None)],
-            "y": [f"fold {fold} " for fold, *_ in own for _ in range(3)],
-            "mode": "lines",
-            "line": {"width": 14, "color": colour},
-        }
-        for (name, own), colour in zip(spans.items(), ("#cbd2d9", COLOURS[2], COLOURS[0]), strict=True)
+def periods(title: str, spans: Mapping[str, Sequence[tuple[str, str]]]) -> Chart:
+    """For training, validation and the test: each fold's first and last time."""
+    times = np.array([[list(map(from_iso, ends)) for ends in own] for own in spans.values()], float)
+    x, rows = Axis.over(times, LEFT, WIDE - RIGHT, 0), _rows([f"fold {fold}" for fold in range(times.shape[1])])
+    colours = dict(zip(spans, ("#cbd2d9", COLOURS[2], COLOURS[0]), strict=True))
+    drawn = [
+        (colours[name], start, middle, end - start, f"{name}: {' to '.join(ends)}")
+        for name, places in zip(spans, x(times).tolist(), strict=True)
+        for ends, (start, end), (middle, _) in zip(spans[name], places, rows, strict=True)
     ]
-    return _chart(title, traces, True, min(80 + 24 * len(spans["test"]), 800), yaxis={"autorange": "reversed"})
+    return Chart(title, x, TOP + ROW * len(rows) + BOTTOM, x.times(10), rows, colours, bars=drawn)
 
 
 def equity(series: Mapping[str, tuple[Ints, Floats]], folds: Sequence[str] = ()) -> list[Chart]:
@@ -117,7 +127,5 @@ def equity(series: Mapping[str, tuple[Ints, Floats]], folds: Sequence[str] = ())
         logs = {name: (time, np.log1p(net).cumsum()) for name, (time, net) in series.items()}
         gains = {name: (time, np.expm1(log)) for name, (time, log) in logs.items()}
         falls = {name: (time, np.expm1(log - np.maximum.accumulate(log).clip(0))) for name, (time, log) in logs.items()}
-    return [
-        over_time("Return after costs", gains, folds, wide=True, height=300),
-        over_time("Drawdown", falls, folds, wide=True, height=170, showlegend=False),
-    ]
+    drawdown = replace(over_time("Drawdown", falls, size=(WIDE, 150)), legend={})
+    return [over_time("Return after costs", gains, folds, (WIDE, 280)), drawdown]

@@ -29,14 +29,11 @@ def forecast_sections(summary: wording.Summary, tables: Mapping[str, pa.Table]) 
     ends = np.quantile([x for x, _ in means.values()] or [[0]], [0, 1])
     figures = [
         charts.curves(
-            "Share of outcomes below each quantile",
+            "Outcomes below each quantile",
             quantiles | {"ideal": ([0, 1], [0, 1])},
-            "quantile",
             list(quantiles),
         ),
-        charts.curves(
-            "Mean outcome, by tenth of the forecasts", means | {"ideal": (ends, ends)}, "forecast", list(means)
-        ),
+        charts.curves("Outcome against forecast, by tenths", means | {"ideal": (ends, ends)}, list(means)),
     ]
     if "reliance" in tables:
         figures.append(_by_feature("Change in the forecast without a feature", tables["reliance"], "change"))

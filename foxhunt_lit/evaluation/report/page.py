@@ -29,8 +29,4 @@ def page(title: str, label: str, reason: str, warnings: Sequence[str], sections:
         finalize=lambda value: hide_passwords(value) if type(value) is str else value,
     )
     template = environment.from_string((importlib.resources.files(__package__) / "page.html").read_text("utf-8"))
-    plotly = (importlib.resources.files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8")
-    charts = [chart.figure for section in sections for chart in section.charts]
-    return template.render(
-        title=title, label=label, reason=reason, warnings=warnings, sections=sections, charts=charts, plotly=plotly
-    )
+    return template.render(title=title, label=label, reason=reason, warnings=warnings, sections=sections)

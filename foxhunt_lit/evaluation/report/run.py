@@ -50,9 +50,11 @@ def _trading(summary: Summary, tables: Tables) -> Iterator[Section]:
     mix = {f"{each['order']}, {each['urgency']}": each["count_all"] for each in counts}
     figures = [
         charts.over_time("Summed returns and costs", sums),
-        charts.over_time("Mean exposure", {"exposure": (time[first], means)}, form=".2~f"),
-        charts.bars("Fills, by order", dict(sorted(mix.items())) or {"none": 0}, ",d"),
-        charts.bars("Net return, by regime", {each["regime"]: each["net"] for each in summary["regimes"]}, ".1~%"),
+        charts.over_time("Mean exposure", {"exposure": (time[first], means)}, percent=False),
+        charts.bars("Fills, by order", dict(sorted(mix.items())) or {"none": 0}),
+        charts.bars(
+            "Net return, by regime", {each["regime"]: each["net"] for each in summary["regimes"]}, percent=True
+        ),
     ]
     ensemble = wording.ensemble_lines(summary["ensemble"]) if "ensemble" in summary else ()
     yield Section("Trading", charts=figures, lines=[*wording.trading_lines(summary), *ensemble])
@@ -62,13 +64,15 @@ def _training(summary: Summary, tables: Tables) -> Iterator[Section]:
     if "curves" not in tables:
         return
     spans = {
-        name: [(fold["fold"], fold[name]["first_ts"], fold[name]["last_ts"]) for fold in summary["folds"]]
+        name: [(fold[name]["first_ts"], fold[name]["last_ts"]) for fold in summary["folds"]]
         for name in ("train", "validation", "test")
     }
     figures, timing = [charts.periods("Folds", spans)], summary["timing"]
     for name in CURVES:
         if len(own := tables["curves"].filter(pc.field("name") == name)) > 1:
-            figures.append(charts.curves(name, {name: (own["epoch"].to_numpy(), own["value"].to_numpy())}, "epoch"))
+            figures.append(
+                charts.curves(f"{name}, by epoch", {name: (own["epoch"].to_numpy(), own["value"].to_numpy())})
+            )
     figures.append(charts.bars("Seconds, by phase", {phase: timing[phase] for phase in PHASES}))
     lines = [("device", f"{summary['device']} ({summary['device_name']}), {timing['path']}, {timing['precision']}")]
     yield Section("Training", "Curves are means over folds and seeds.", figures, lines=lines)

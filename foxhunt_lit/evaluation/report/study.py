@@ -19,9 +19,9 @@ def study_report(study: Summary, maximise: bool, holdout: Tables) -> str:
         "trial": (number[rows], value[rows]),
         "best so far": (number[rows], sign * np.maximum.accumulate(sign * value)[rows]),
     }
-    figures = [charts.curves(f"{objective} of the complete trials", history, "trial", ["trial"])]
+    figures = [charts.curves(f"{objective} of the complete trials", history, ["trial"])]
     if study["importances"]:
-        figures.append(charts.bars("Importance of each setting", study["importances"], ".0%"))
+        figures.append(charts.bars("Importance of each setting", study["importances"], percent=True))
 
     keys = list(dict.fromkeys(key for trial in study["trials"] for key in trial["params"]))
     ranked = sorted(study["trials"], key=lambda trial: np.inf if trial["value"] is None else -sign * trial["value"])
