@@ -3,11 +3,11 @@
 Between changes, values are normal with an unknown mean and variance. The prior expects a mean of 0 and a size of 1.
 """
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import gammaln
 
 from foxhunt_lit.data.bars import Floats
 
@@ -46,6 +46,6 @@ def _likelihoods(windows: Floats) -> Floats:
     total, strength, shape = earlier.cumsum(1), STRENGTH + count, SHAPE + count / 2
     mean = total / strength
     spread = (2 * RATE + np.square(earlier).cumsum(1) - total * mean) * ((strength + 1) / strength)
-    constant = [math.lgamma(each + 0.5) - math.lgamma(each) for each in shape]
+    constant = gammaln(shape + 0.5) - gammaln(shape)
     logs = constant - np.log(spread) / 2 - (shape + 0.5) * np.log1p(np.square(windows[:, -1:] - mean) / spread)
     return np.exp(logs - logs.max(1, keepdims=True))

@@ -11,8 +11,8 @@ from torch import Tensor
 from foxhunt_lit.data.bars import Bars, History
 from foxhunt_lit.experiment.keepsake import Known
 from foxhunt_lit.market.actions import AGGRESSIVE, MARKET, ORDERS, URGENCIES
-from foxhunt_lit.market.costs import Market, SymbolCosts
-from foxhunt_lit.market.fills import SPAN_BARS, Tape
+from foxhunt_lit.market.costs import Costs, Market, SymbolCosts
+from foxhunt_lit.market.fills import SPAN_BARS, Quotes
 
 Action = Sequence[int]
 
@@ -20,15 +20,15 @@ Action = Sequence[int]
 class Stint:
     """The `count` bars at whose closes to decide, and the bar to come, of which only the time is known."""
 
-    def __init__(self, bars: Bars, count: int, next_time: int | None, market: Market) -> None:
+    def __init__(self, bars: Bars, count: int, next_time: int | None, desk: "Desk") -> None:
         rows = np.arange(max(len(bars) - count - SPAN_BARS - 1, 0), len(bars))
         recent = bars[np.r_[rows, rows[-1]]]
         self.bars = replace(recent, time=np.r_[recent.time[:-1], next_time or recent.time[-1] + bars.usual_gap])
-        self.first, self.count, self._market = len(rows) - count, count, market
+        self.first, self.count, self._desk = len(rows) - count, count, desk
 
     @cached_property
-    def tape(self) -> Tape:
-        return Tape(History((self.bars,)), self._market)
+    def tape(self) -> Quotes:
+        return self._desk.quotes(self.bars)
 
     def cost(self) -> Tensor:
         return self.tape.expected_cost(self.first + 1 + torch.arange(self.count))
@@ -37,10 +37,17 @@ class Stint:
 class Desk:
     def __init__(self, known: Known, market: Market, seeds: int) -> None:
         own = market.symbols.get(known.symbol, SymbolCosts()).model_dump(exclude_none=True)
-        self.market = market.model_copy(update=own | {"symbols": {}, "weights": "equal", "tick_size": known.tick_size})
+        self._market = market.model_copy(update=own | {"symbols": {}, "weights": "equal", "tick_size": known.tick_size})
         self._holdings, self._has_volume = market.holdings, known.has_volume
+        self._costs: list[Costs] = []
         self._close_out = (market.holdings.index(0), MARKET, AGGRESSIVE)
         self._held, self._orders = [self._close_out[0]] * seeds, list[Action]([self._close_out] * seeds)
+
+    def quotes(self, bars: Bars) -> Quotes:
+        history = History((bars,))
+        # With the tick given, nothing that an order pays depends on the bars.
+        self._costs = self._costs or self._market.costs(history)
+        return Quotes(history, self._market, self._costs)
 
     def hold(self, holding: float) -> None:
         """Whatever became of earlier orders, this is what every seed holds."""
@@ -50,7 +57,7 @@ class Desk:
     def follow(self, stint: Stint, plans: Sequence[Tensor]) -> dict[str, np.ndarray]:
         """Each seed's plan, [bar, holding, 3], as columns of [seed, bar]."""
         holdings, count = self._holdings, stint.count
-        closing = stint.tape.closing[stint.first + 1 :].tolist() if self.market.flat_at_close else [False] * count
+        closing = stint.tape.closing[stint.first + 1 :].tolist() if self._market.flat_at_close else [False] * count
         waiting = any(order[0] != held for order, held in zip(self._orders, self._held, strict=True))
         filled = self._fills(stint) if waiting or count > 1 else np.empty(0)
         entries = np.empty((len(plans), count, 4), np.int64)

@@ -138,7 +138,7 @@ class Predictor:
             symbol: len(bars) if since is None else int((bars.time >= since).sum()) for symbol, bars in new.items()
         }
         stints = {
-            symbol: Stint(feeds[symbol].bars, count, following, self._desks[symbol].market)
+            symbol: Stint(feeds[symbol].bars, count, following, self._desks[symbol])
             for symbol, count in counts.items()
             if count
         }

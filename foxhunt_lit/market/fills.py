@@ -41,27 +41,18 @@ class Terms(NamedTuple):
     tick: Tensor
 
 
-class Tape:
+class Quotes:
     """The prices and costs that orders meet. A row here is the bar in which an order works.
 
     A unit of exposure is the whole equity or, in contract sizing, the whole number of contracts.
     """
 
-    def __init__(
-        self, history: History, market: Market, prices: Tensor | None = None, training: Ints | None = None
-    ) -> None:
-        """With the `training` rows, [fold, symbol, 2], symbols are weighted as the market says."""
-        self.history, self.costs, self.compounds = history, market.costs(history), market.contracts is None
-        self.warnings = market.warnings(history, self.costs)
+    def __init__(self, history: History, market: Market, costs: list[Costs], prices: Tensor | None = None) -> None:
+        self.history, self.costs, self.compounds = history, costs, market.contracts is None
         if prices is None:
             prices = torch.from_numpy(np.stack([history.column(name) for name in FIELDS], axis=-1))
-        self.prices = prices
-
-        def by_row(column: Callable[[Bars, Costs], np.ndarray]) -> Tensor:
-            parts = [column(bars, costs) for bars, costs in zip(history.symbols, self.costs, strict=True)]
-            return torch.from_numpy(np.concatenate(parts)).to(prices.device)
-
-        self._symbol = torch.repeat_interleave(torch.as_tensor(np.diff(history.offsets))).to(prices.device)
+        self.prices, by_row = prices, self._by_row
+        self._symbol = torch.from_numpy(np.arange(len(costs)).repeat(np.diff(history.offsets))).to(prices.device)
         self._span = by_row(lambda bars, _: rolling.mean(bars.high - bars.low, SPAN_BARS))
         self._factor = by_row(lambda bars, _: _or(bars.factor, 1.0, bars))
         self._least_spread = by_row(_least_half_spread)
@@ -72,22 +63,9 @@ class Tape:
         """The rows in which any order gives way to one that closes the position."""
         self._traded = fills & by_row(lambda bars, _: (bars.volume > 0) | (not bars.volume.any()))
 
-        before, close = by_row(lambda bars, _: rolling.lag(bars.close, 1, bars.close[0])), prices[:, 3]
-        self.growth = close / before if self.compounds else torch.ones_like(close)
-        """Of a position's size, as exposure counts it."""
-        self.move = self.growth - 1 if self.compounds else (close - before) / self._worth
-        self.notional = torch.ones_like(close) if self.compounds else close.abs() / self._worth
-        """A unit of exposure at the close, as a share of equity."""
-        carry = by_row(_carry) * (before.abs() / self._worth)[:, None]
-        if (rolls := by_row(lambda bars, _: _or(bars.roll, 0.0, bars))).any():
-            (rows,) = rolls.nonzero().T
-            carry[rows] += (2 * rolls[rows] * self._taking(rows) / self._worth[rows])[:, None]
-        self.earns = self.move[:, None] + carry * carry.new_tensor([1, -1])
-        """What each unit of signed exposure earns by being held into a row, after carry: [row, short or long]."""
-        if training is None:
-            self.weights = np.ones((1, len(history.symbols)))
-        else:
-            self.weights = symbol_weights(history, market, self.move.cpu().numpy(), training)
+    def _by_row(self, column: Callable[[Bars, Costs], np.ndarray]) -> Tensor:
+        parts = [column(bars, costs) for bars, costs in zip(self.history.symbols, self.costs, strict=True)]
+        return torch.from_numpy(np.concatenate(parts)).to(self.prices.device)
 
     def expected_cost(self, row: Tensor) -> Tensor:
         """What an aggressive market order costs, as it looks at the close before, in the units of a forecast return."""
@@ -157,6 +135,33 @@ class Tape:
             gain=(side * (close - price) - fees) / self._worth[row],
             cost=(side * (price - pick(market_quote, limit_price, ioc_quote)) + fees) / self._worth[row],
         )
+
+
+class Tape(Quotes):
+    """Also what a position earns by being held."""
+
+    def __init__(
+        self, history: History, market: Market, prices: Tensor | None = None, training: Ints | None = None
+    ) -> None:
+        """With the `training` rows, [fold, symbol, 2], symbols are weighted as the market says."""
+        super().__init__(history, market, market.costs(history), prices)
+        self.warnings, by_row = market.warnings(history, self.costs), self._by_row
+        before, close = by_row(lambda bars, _: rolling.lag(bars.close, 1, bars.close[0])), self.prices[:, 3]
+        self.growth = close / before if self.compounds else torch.ones_like(close)
+        """Of a position's size, as exposure counts it."""
+        self.move = self.growth - 1 if self.compounds else (close - before) / self._worth
+        self.notional = torch.ones_like(close) if self.compounds else close.abs() / self._worth
+        """A unit of exposure at the close, as a share of equity."""
+        carry = by_row(_carry) * (before.abs() / self._worth)[:, None]
+        if (rolls := by_row(lambda bars, _: _or(bars.roll, 0.0, bars))).any():
+            (rows,) = rolls.nonzero().T
+            carry[rows] += (2 * rolls[rows] * self._taking(rows) / self._worth[rows])[:, None]
+        self.earns = self.move[:, None] + carry * carry.new_tensor([1, -1])
+        """What each unit of signed exposure earns by being held into a row, after carry: [row, short or long]."""
+        if training is None:
+            self.weights = np.ones((1, len(history.symbols)))
+        else:
+            self.weights = symbol_weights(history, market, self.move.cpu().numpy(), training)
 
 
 def _limit(decided_at: Tensor, span: Tensor, terms: Terms, side: Tensor, haste: Tensor) -> Tensor:
