@@ -39,9 +39,12 @@ def on_common_period(entrants: Sequence[Entrant]) -> list[Entrant]:
 
 
 def compare(entrants: Sequence[Entrant]) -> dict[str, Any]:
-    """Of entrants on one period. The best has the highest summed net return."""
+    """Of entrants on one period. The best has the highest compounded return."""
     sums = _in_blocks(entrants)
-    best, kept = int(sums.sum(0).argmax()), _confidence_set(sums)
+    best, kept = int(sums.sum(0).argmax()), np.array([each.net.min() > -1 for each in entrants])
+    # Ruin is one outlier, which a test would put down to luck.
+    kept[best] = True
+    kept[kept] = _confidence_set(sums[:, kept])
     tests = [significance.mean_test(sums[:, best] - own) for own in sums.T]
     runs = [
         {
@@ -76,7 +79,7 @@ def _rates(costs: Summary) -> dict[str, Any]:
 
 
 def _in_blocks(entrants: Sequence[Entrant]) -> Floats:
-    """Sums over the same stretches of time, whatever each run's bar size: [block, run]."""
+    """Summed log returns over the same stretches of time, whatever each run's bar size: [block, run]."""
     counts = [
         significance.block_count(len(each.net), (each.summary["verdict"] or {}).get("holding_bars", 0))
         for each in entrants
@@ -85,7 +88,10 @@ def _in_blocks(entrants: Sequence[Entrant]) -> Floats:
     blocks = max(min(counts), ENOUGH_BLOCKS)
     edges = coarsest[np.arange(1, blocks) * len(coarsest) // blocks]
     return np.column_stack(
-        [np.bincount(np.searchsorted(edges, each.time, "right"), each.net, blocks) for each in entrants]
+        [
+            np.bincount(np.searchsorted(edges, each.time, "right"), np.log((1 + each.net).clip(min=1e-300)), blocks)
+            for each in entrants
+        ]
     )
 
 

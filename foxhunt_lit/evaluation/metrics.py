@@ -26,7 +26,13 @@ class Mix:
     def of(accounts: Sequence[Account]) -> "Mix":
         time, first = np.unique(np.concatenate([account.time for account in accounts]), return_index=True)
         net, traded, cost = mixed(accounts, [np.stack([each.net, each.traded, each.cost]) for each in accounts])
-        return Mix(time, np.concatenate([account.decisions.fold for account in accounts])[first], net, traded, cost)
+        return Mix(
+            time,
+            np.concatenate([account.decisions.fold for account in accounts])[first],
+            net.clip(min=-1),
+            traded,
+            cost,
+        )
 
     def metrics(self, bars_per_year: float, fold: int | None = None) -> Metrics:
         bars = slice(None) if fold is None else self.fold == fold

@@ -24,9 +24,9 @@ class MeanTest(NamedTuple):
     below: float
 
 
-def block_count(bars: int, holding_time: float) -> int:
-    """As many as can be had of blocks that last the holding time and the cube root of the bars."""
-    return min(bars // math.ceil(max(holding_time, bars ** (1 / 3))), MOST_BLOCKS)
+def block_count(bars: int, holding_time: float, in_market: float = 1.0) -> int:
+    """Blocks last the holding time and the cube root of the bars. One who is seldom `in_market` may have more."""
+    return min(bars // math.ceil(max(holding_time, bars ** (1 / 3))), round(MOST_BLOCKS / max(in_market, 1 / 3)))
 
 
 def block_sums(series: Floats, blocks: int) -> Floats:

@@ -11,7 +11,7 @@ import torch
 from foxhunt_lit.data.bars import Floats, bars_per_year
 from foxhunt_lit.evaluation import significance
 from foxhunt_lit.evaluation.metrics import Mix, mixed
-from foxhunt_lit.evaluation.significance import FEWEST_BLOCKS, LEVEL, MeanTest
+from foxhunt_lit.evaluation.significance import FEWEST_BLOCKS, LEVEL
 from foxhunt_lit.market.fills import Tape
 from foxhunt_lit.market.ledger import Account, run_account
 
@@ -20,18 +20,24 @@ def judge(tape: Tape, accounts: Sequence[Account], summary: dict[str, Any], trie
     """summary.json's `verdict`, given the rest of it."""
     mix, annual = Mix.of(accounts), bars_per_year(tape.history.timeline) or 0.0
     holding_time, years = _holding_time(accounts, len(mix.net)), len(mix.net) / annual
-    blocks = max(significance.block_count(len(mix.net), holding_time), 1)
+    blocks = max(significance.block_count(len(mix.net), holding_time, float(np.mean(mix.net != 0))), 1)
     passive = mixed(accounts, [_at_average_exposure(tape, account) for account in accounts])
     sums = significance.block_sums(mix.net, blocks)
-    net, excess = significance.mean_test(sums), significance.mean_test(sums - significance.block_sums(passive, blocks))
-    alone = max(net.above, excess.above)
-    p_value, weaker = significance.after_tries(alone, tries), min(net.t, excess.t)
-    gained, judged = (summary["test"]["total_return"] or mix.net.sum()) > 0, np.count_nonzero(sums) >= FEWEST_BLOCKS
+    net, *beating = (significance.mean_test(sums - each) for each in (0, *significance.block_sums(passive.T, blocks).T))
+    excess = max(beating, key=lambda test: (test.above, -test.t))
+    alone, used = max(net.above, excess.above), np.count_nonzero(sums)
+    p_value, weaker, judged = significance.after_tries(alone, tries), min(net.t, excess.t), used >= FEWEST_BLOCKS
+    ruined = np.mean([account.net.min() <= -1 for account in accounts])
+    gained = (summary["test"]["total_return"] or mix.net.sum()) > 0 and not ruined
 
     label = "edge" if gained and p_value < LEVEL else "no evidence"
-    label = "loses" if net.below < LEVEL or mix.net.min() <= -1 else label
-    # A t statistic grows with the root of the time. The bootstrap may ask for more than the normal curve does.
-    more = years * max((significance.t_needed(tries) / weaker) ** 2 - 1, 0.1) if weaker > 0 and gained else None
+    label = "loses" if net.below < LEVEL or ruined == 1 else label
+    more = None
+    if label == "no evidence" and gained and not judged:
+        more = years * (FEWEST_BLOCKS / used - 1)
+    elif label == "no evidence" and gained and weaker > 0:
+        # A t statistic grows with the root of the time. The bootstrap may ask for more than the normal curve does.
+        more = years * max((significance.t_needed(tries) / weaker) ** 2 - 1, 0.1)
     verdict = {
         "label": label,
         "p_value": p_value,
@@ -41,21 +47,25 @@ def judge(tape: Tape, accounts: Sequence[Account], summary: dict[str, Any], trie
         "t_net": net.t if judged else None,
         "t_over_average_exposure": excess.t if judged else None,
         "years": years,
-        "more_years_needed": more if label == "no evidence" else None,
+        "more_years_needed": more,
         "holding_bars": holding_time,
         "blocks": blocks,
         **_sharpe(mix.net, annual, blocks if judged else None, tries),
         **{f"sharpe_by_{part}": _span(summary[f"{part}s"]) for part in ("seed", "fold")},
-        **_costs(mix),
+        **_costs(mix, max(0, *passive.sum(1))),
         "delayed": Mix.of([_delayed(tape, account) for account in accounts]).metrics(annual),
     }
-    return verdict | {"reason": _reason(verdict, mix, net, excess)}
+    return verdict | {"reason": _reason(verdict, mix, float(ruined))}
 
 
 def _at_average_exposure(tape: Tape, account: Account) -> Floats:
-    """What holding each fold's mean exposure would have earned, after carry and with no trading costs."""
+    """What holding the mean exposure would have earned, with no trading costs: by fold, and over the whole test.
+
+    By fold alone would flatter a dip buyer, who is longest in just the folds that fell.
+    """
+    exposure = account.exposure if tape.compounds else account.holding
     fold = np.unique(account.decisions.fold, return_inverse=True)[1]
-    average = (np.bincount(fold, account.exposure if tape.compounds else account.holding) / np.bincount(fold))[fold]
+    average = np.stack([(np.bincount(fold, exposure) / np.bincount(fold))[fold], np.full(len(fold), exposure.mean())])
     short, long = tape.earns[torch.as_tensor(account.decisions.row)].cpu().numpy().T
     return average * np.where(average > 0, long, short)
 
@@ -93,9 +103,9 @@ def _span(parts: Sequence[dict[str, Any]]) -> list[float] | None:
     return [min(ratios), max(ratios)] if len(ratios) > 1 else None
 
 
-def _costs(mix: Mix) -> dict[str, float | None]:
+def _costs(mix: Mix, to_beat: float) -> dict[str, float | None]:
     """In basis points of the value traded."""
-    traded, gross = mix.traded.sum(), (mix.net + mix.cost).sum()
+    traded, gross = mix.traded.sum(), (mix.net + mix.cost).sum() - to_beat
     return {
         "cost_bps": float(1e4 * mix.cost.sum() / traded) if traded else None,
         "break_even_bps": float(1e4 * gross / traded) if traded and gross > 0 else None,
@@ -110,21 +120,23 @@ def duration(years: float) -> str:
     return f"{sizes[unit]:.{int(sizes[unit] < 10)}f} {unit}"
 
 
-def _reason(verdict: dict[str, Any], mix: Mix, net: MeanTest, excess: MeanTest) -> str:
+def _reason(verdict: dict[str, Any], mix: Mix, ruined: float) -> str:
     tries, more = verdict["trials_counted"], verdict["more_years_needed"]
     p = f"p = {verdict['p_value']:.2g}{f' after {tries:,} tries' if tries > 1 else ''}"
     if not mix.traded.any():
         return "it never traded."
-    if mix.net.min() <= -1:
-        return "it lost everything."
+    if ruined:
+        return "it lost everything." if ruined == 1 else "some of its seeds or symbols lost everything."
     if verdict["label"] == "loses":
-        cause = ", although it gains before costs" if verdict["break_even_bps"] else ""
-        return f"its net loss is more than bad luck would explain (p = {net.below:.2g}){cause}."
+        cause = ", although it gains before costs" if (mix.net + mix.cost).sum() > 0 else ""
+        return f"its net loss is more than bad luck would explain (p = {verdict['p_value_of_loss']:.2g}){cause}."
     if verdict["label"] == "edge":
         return f"it gains after costs, and beats holding its average exposure, by more than luck would explain ({p})."
     if verdict["t_net"] is None:
-        return f"it took too few separate positions to judge; that needs {FEWEST_BLOCKS} holding periods at the least."
+        wait = f"; at this rate that would take {duration(more)} more at the least" if more else ""
+        return f"it traded in too few separate stretches of time to judge{wait}."
     if more is None:
-        cause = "holding its average exposure would have earned as much" if net.t > 0 >= excess.t else "it made no gain"
+        passive = verdict["t_net"] > 0 >= verdict["t_over_average_exposure"]
+        cause = "holding its average exposure would have earned as much" if passive else "it made no gain"
         return f"{cause}, so more data like this would show no edge."
     return f"its gain could be luck ({p}); at this rate it would take about {duration(more)} more to tell."

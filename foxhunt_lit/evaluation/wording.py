@@ -100,17 +100,16 @@ def evidence_lines(summary: Summary) -> Iterator[Line]:
         yield "spread", f"Sharpe from {', and from '.join(spans)}"
     if verdict["cost_bps"] is not None:
         even = verdict["break_even_bps"]
-        margin = f"it breaks even at {even:.3g} bp" if even else "it would make no gain with no costs at all"
+        margin = f"any edge would vanish at {even:.3g} bp" if even else "there would be no edge even with no costs"
         yield "margin", f"trading cost {verdict['cost_bps']:.3g} bp; {margin}"
         total, sharpe, _ = main_figures(verdict["delayed"])
         yield "delayed", f"one bar late, the same decisions return {total}, with Sharpe {sharpe}"
     if "sharpe_drop" in verdict:
-        drop = (
-            f"Sharpe {verdict['development_sharpe']:.2f} in the trials, {verdict['holdout_sharpe']:.2f} in the holdout"
-        )
+        keys = ("development_sharpe", "holdout_sharpe", "overfitting_probability")
+        before, after, chance = (figure(verdict[key], ".2f") for key in keys)
         yield (
             "tuning",
-            f"{drop}; probability of backtest overfitting {figure(verdict['overfitting_probability'], '.2f')}",
+            f"Sharpe {before} in the trials, {after} in the holdout; probability of backtest overfitting {chance}",
         )
     yield "tries", f"{verdict['trials_counted']:,} on these bars so far, this one included"
 

@@ -45,7 +45,7 @@ def backtest(config: Config, given: Iterable[str], decisions_file: Path, out: Pa
     tape = Tape(history, market, training=_before_any(decisions, history))
     accounts = [run_account(tape, each) for each in decisions]
     store, first = Store(tracking), min(int(account.time[0]) for account in accounts)
-    attempt = try_tags([_digest(decisions), market.model_dump(mode="json")], history, first)
+    attempt = try_tags({"decisions": _digest(decisions), **market.model_dump(mode="json")}, history, first)
     summary, tables = summarise(tape, accounts, count_tries(store, attempt, history, history.timeline[0]))
     summary["warnings"] += leak_warnings(summary, tape, accounts, ())
     summary = {

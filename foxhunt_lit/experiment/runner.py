@@ -80,7 +80,8 @@ class Job:
     @property
     def attempt(self) -> dict[str, str]:
         """The tags by which it counts as a try."""
-        return try_tags(self.opening or self.config.decisive(), self.data.history, self.first_tested)
+        identity = {"opening": self.opening} if self.opening else self.config.decisive()
+        return try_tags(identity, self.data.history, self.first_tested)
 
     def continuing(self, origin: Origin) -> "Job":
         if (origin.fingerprint, origin.features) != (self.origin.fingerprint, self.origin.features):

@@ -15,6 +15,7 @@ import pyarrow.parquet
 from foxhunt_lit.data.bars import FIELDS, SECOND, Bars, History
 from foxhunt_lit.data.book import level_columns
 from foxhunt_lit.data.readers.files import BarFiles
+from foxhunt_lit.data.readers.names import SYNONYMS, plain
 from foxhunt_lit.data.readers.rows import faults
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.experiment.keepsake import Known
@@ -22,6 +23,7 @@ from foxhunt_lit.settings import suggest
 
 # Fewer bars than this may all have gaps between them.
 ENOUGH_TO_SHOW_THEIR_SIZE = 20
+ADJUSTED = {plain(name) for name in SYNONYMS["adjusted"]}
 
 
 def as_time(value: Any, zone: str) -> int:
@@ -109,6 +111,12 @@ def from_record(record: Mapping[str, Any], options: BarFiles, known: Mapping[str
     own = known[symbol := _trained(str(record.get("symbol", next(iter(known)))), known)]
     levels = level_columns(record)[: own.levels] if own.levels else []
     names = [*FIELDS[: 5 if own.has_volume else 4], *options.extra_features, *filter(None, chain(*levels))]
+    adjusted = [
+        name
+        for name in record
+        if options.adjust and (plain(name) in ADJUSTED or name == options.columns.get("adjusted"))
+    ]
+    names += adjusted
     if missing := [name for name in ("timestamp", *names) if name not in record]:
         raise InputError(f"the bar has no {missing[0]}.\nIt needs timestamp, {', '.join(names)}.")
     try:
@@ -123,4 +131,14 @@ def from_record(record: Mapping[str, Any], options: BarFiles, known: Mapping[str
     open_, high, low, close, volume = (values.get(name, np.zeros(1)) for name in FIELDS)
     time = np.array([as_time(record["timestamp"], options.timezone)])
     bars = _with_book(Bars(symbol, time, open_, high, low, close, volume, values), levels, options.extra_features)
-    return own.symbol, replace(bars, extra={name: values[name] for name in options.extra_features})
+    bars = replace(bars, extra={name: values[name] for name in options.extra_features})
+    if adjusted and close[0]:
+        factor = values[adjusted[0]] / close
+        bars = replace(rescaled(bars, factor), volume=volume / factor)
+    return own.symbol, bars
+
+
+def rescaled(bar: Bars, factor: np.ndarray) -> Bars:
+    """One quoted bar, on the scale of an adjusted or a rolled series."""
+    book = None if bar.book is None else bar.book * np.r_[factor, factor, 1, 1]
+    return replace(bar, **{name: getattr(bar, name) * factor for name in FIELDS[:4]}, book=book, factor=factor)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from foxhunt_lit.data.bars import Bars, History, iso
+from foxhunt_lit.data.bars import SECOND, Bars, History, iso
 from foxhunt_lit.data.features import latest_features
 from foxhunt_lit.data.regimes import REGIME_MEMORY, new_detector, regime_features
 from foxhunt_lit.errors import InputError
@@ -42,6 +42,14 @@ class Feed:
             )
         if new.low.min() <= 0 and not known.signed:
             raise InputError(f"{known.symbol} has prices at or below zero, and was trained on none.\nTrain on some.")
+
+    def check_size(self, bar: Bars) -> None:
+        gap, shortest = int(bar.time[0] - self.bars.time[-1]), self.known.shortest_gap or 0
+        if self.count and 0 < gap < shortest / 1.5:
+            raise InputError(
+                f"the bar at {iso(bar.time[0])} comes {gap / SECOND:g} s after the last, and {self.known.symbol} was "
+                f"trained on bars {shortest / SECOND:g} s apart or more.\nGive finished bars of that size."
+            )
 
     def extend(self, new: Bars) -> None:
         known, count = self.known, len(new)

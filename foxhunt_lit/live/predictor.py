@@ -12,7 +12,7 @@ import pandas
 import torch
 
 from foxhunt_lit import terminal
-from foxhunt_lit.data.bars import FIELDS, Bars, from_iso, iso
+from foxhunt_lit.data.bars import Bars, from_iso, iso
 from foxhunt_lit.data.overview import overview
 from foxhunt_lit.data.regimes import USUAL_BARS
 from foxhunt_lit.errors import InputError
@@ -65,11 +65,14 @@ class Predictor:
                 terminal.warn(f"{own.symbol} is taken for {name}, which the run was trained on, and gets its costs.")
         frame = pandas.DataFrame(self._advance(new, since, holding, None))
         first = int(frame["timestamp"].min())
-        for warning in (
-            *overview(history)["warnings"],
-            *self._doubts(first, int(np.searchsorted(history.timeline, first))),
-        ):
+        self._rolled = {
+            name: own.factor[-1:] for name, own in new.items() if own.roll is not None and own.factor is not None
+        }
+        made = options.resample or any("made into bars" in reading for reading in history.readings)
+        unsure = [f"the bar at {iso(history.timeline[-1])} is made from the last rows, and is taken as finished."]
+        for warning in (*overview(history)["warnings"], *unsure * bool(made)):
             terminal.warn(warning)
+        self._warn_of_doubts(first, int(np.searchsorted(history.timeline, first)))
         frame["timestamp"] = pandas.to_datetime(frame["timestamp"], unit="ns", utc=True)
         return frame.sort_values(["timestamp", "symbol", "seed"], ignore_index=True)
 
@@ -96,14 +99,20 @@ class Predictor:
             raise InputError(
                 "this model reads all of its symbols together.\nGive one time's bars in one list, in order."
             )
-        new = {symbol: self._rescaled(symbol, bars) for symbol, bars in new.items()}
+        new |= {
+            symbol: arrivals.rescaled(new[symbol], factor) for symbol, factor in self._rolled.items() if symbol in new
+        }
+        for symbol, bars in new.items():
+            self._feeds[symbol].check_size(bars)
         following = None if next_timestamp is None else arrivals.as_time(next_timestamp, options.timezone)
         columns = {name: values.tolist() for name, values in self._advance(new, None, holding, following).items()}
+        if not self._warned:
+            self._warn_of_doubts(min(columns["timestamp"]), min(self._feeds[symbol].count for symbol in new) - 1)
         columns["timestamp"] = [pandas.Timestamp(time, tz="UTC") for time in columns["timestamp"]]
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def _start_afresh(self) -> None:
-        saved = self._saved
+        saved, self._warned, self._rolled = self._saved, False, dict[str, np.ndarray]()
         self._feeds = saved.new_feeds()
         self._desks = {
             name: Desk(known, saved.config.market, len(saved.traders)) for name, known in self._known.items()
@@ -114,14 +123,6 @@ class Predictor:
             raise InputError(
                 f"this model never holds {holding}.\nGive one of {', '.join(f'{each:g}' for each in holdings)}."
             )
-
-    def _rescaled(self, symbol: str, bar: Bars) -> Bars:
-        """A quoted bar, on the scale of a series that has been rolled."""
-        feed = self._feeds[symbol]
-        if feed.bars.factor is None or (factor := feed.bars.factor[-1:])[0] == 1:
-            return bar
-        book = None if bar.book is None else bar.book * np.r_[factor, factor, 1, 1]
-        return replace(bar, **{name: getattr(bar, name) * factor for name in FIELDS[:4]}, book=book, factor=factor)
 
     @torch.inference_mode()
     def _advance(
@@ -162,18 +163,17 @@ class Predictor:
             )
         return {name: np.concatenate([part[name].ravel() for part in parts]) for name in parts[0]}
 
-    def _doubts(self, first: int, bars_before: int) -> list[str]:
-        saved, doubts = self._saved, []
+    def _warn_of_doubts(self, first: int, bars_before: int) -> None:
+        saved, self._warned = self._saved, True
         if first < from_iso(saved.keepsake.seen_through):
-            doubts.append(
+            terminal.warn(
                 f"the model has seen the bars up to {saved.keepsake.seen_through}, so earlier decisions prove nothing."
             )
         needed = saved.window + (USUAL_BARS if "regime/volatility" in saved.names else WARM_UP_BARS)
         if bars_before < needed:
-            doubts.append(
+            terminal.warn(
                 f"its features look back over {needed:,} bars, and the first decision has {bars_before:,} before it."
             )
-        return doubts
 
 
 class _Served:

@@ -46,6 +46,7 @@ def _signature(history: History, trades: bool) -> Any:
     # MLflow would refuse whole numbers for a double, and zoned times for a datetime. The reader checks both.
     inputs = [ColSpec(AnyType(), name) for name in dict.fromkeys(["timestamp", *numbers])]
     inputs.append(ColSpec(AnyType(), "symbol", required=len(history.symbols) > 1))
+    inputs += [ColSpec(AnyType(), name, required=False) for name in ("adj_close", "Adj Close") if name not in numbers]
     outputs = {"timestamp": "datetime", "symbol": "string", "seed": "long", **(DECISION if trades else {})}
     params = ParamSchema([ParamSpec("start", "string", ""), ParamSpec("holding", "double", 0.0)])
     return ModelSignature(Schema(list(inputs)), Schema([ColSpec(kind, name) for name, kind in outputs.items()]), params)

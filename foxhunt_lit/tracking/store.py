@@ -1,5 +1,6 @@
 """An MLflow store, and a run in it that loses nothing it is given."""
 
+import itertools
 import logging
 import math
 import os
@@ -39,6 +40,12 @@ def flatten(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         key, text = safe_key(name), hide_passwords(str(value))
         for part, start in enumerate(range(0, len(text) or 1, LONGEST_VALUE), 1):
             yield key if part == 1 else f"{key}.part{part}", text[start : start + LONGEST_VALUE]
+
+
+def whole_value(values: Mapping[str, str], key: str) -> str:
+    """Joins what `flatten` cut up. Empty if there is no such key."""
+    parts = itertools.takewhile(values.__contains__, (f"{key}.part{part}" for part in itertools.count(2)))
+    return values.get(key, "") + "".join(values[part] for part in parts)
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,9 @@ def study_verdict(board: Board, best: FrozenTrial, holdout: dict[str, Any]) -> d
     """The holdout's verdict, with how far the trials flattered the winner."""
     if holdout["verdict"] is None:
         return None
-    before, after = best.user_attrs["test"]["sharpe"] or 0.0, holdout["test"]["sharpe"] or 0.0
-    sharpe = {"development_sharpe": before, "holdout_sharpe": after, "sharpe_drop": before - after}
+    before, after = best.user_attrs["test"]["sharpe"], holdout["test"]["sharpe"]
+    drop = None if None in (before, after) else before - after
+    sharpe = {"development_sharpe": before, "holdout_sharpe": after, "sharpe_drop": drop}
     return holdout["verdict"] | sharpe | {"overfitting_probability": _overfitting(board)}
 
 

@@ -46,3 +46,10 @@ def test_what_cannot_be_compared_is_refused(foxhunt):
     for arguments, cause in [(["early"], "common period"), (["late"], "different runs"), (["none"], "not a run")]:
         status, _, err = foxhunt("compare", "late", *arguments)
         assert (status, cause in err) == (2, True)
+
+
+def test_a_ruined_run_comes_last_whatever_it_made_before(foxhunt):
+    backtest(foxhunt, "steady", np.sign(DRIFT))
+    backtest(foxhunt, "reckless", np.sign(DRIFT) * np.where(np.arange(3000) < 2950, 20, -5000))
+    runs = json.loads(foxhunt("compare", "reckless", "steady", "--json")[1])["runs"]
+    assert [(run["run"], run["in_confidence_set"]) for run in runs] == [("steady", True), ("reckless", False)]

@@ -7,7 +7,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from foxhunt_lit import Market, Synthetic
+from foxhunt_lit.data import rolling
 from foxhunt_lit.data.bars import History
+from foxhunt_lit.evaluation import significance
 from foxhunt_lit.evaluation.summary import summarise
 from foxhunt_lit.market.fills import Tape
 from tests.making import FREE, ONE_BP, SMALL, account_of, bars_closing, read_run, table_of
@@ -50,7 +52,10 @@ def test_losing_less_than_a_falling_market_is_not_an_edge():
 def test_costs_turn_an_edge_into_a_loss_past_the_break_even():
     even = informed(0.1)["break_even_bps"]
     at_even, beyond = (informed(0.1, market=FREE.model_copy(update={"fee_bps": n * even})) for n in (1, 2))
-    assert (at_even["cost_bps"], at_even["t_net"]) == (pytest.approx(even, rel=0.01), pytest.approx(0, abs=0.1))
+    assert (at_even["cost_bps"], min(at_even["t_net"], at_even["t_over_average_exposure"])) == (
+        pytest.approx(even, rel=0.01),
+        pytest.approx(0, abs=0.1),
+    )
     assert beyond["label"] == "loses"
     assert "before costs" in beyond["reason"]
 
@@ -97,3 +102,36 @@ def test_a_leak_is_named(foxhunt, leaks):
     pq.write_table(table_of(replace(bars, extra={**bars.extra, "odd": later})), Path("bars.parquet"))
     status, _, err = foxhunt("train", "model=linear", "data.path=bars.parquet", "data.extra_features=[signal,odd]")
     assert (status, "possible leak" in err, "The suspect is extra/odd" in err) == (0, leaks, leaks)
+
+
+def test_a_dip_buyer_is_not_flattered_by_many_folds(monkeypatch):
+    monkeypatch.setattr(significance, "RESAMPLES", 200)
+    random, edges = np.random.default_rng(2), 0
+    for _ in range(60):
+        noise = random.standard_normal(1600)
+        bars = bars_closing(100 * np.cumprod(np.r_[1, 1 + 0.002 * (noise + 0.1)]))
+        account = account_of(bars, 1.0 * (rolling.lag(rolling.total(noise, 100), 1) < 0))
+        folded = replace(account, decisions=replace(account.decisions, fold=np.arange(1600) * 12 // 1600))
+        edges += summarise(Tape(History((bars,)), FREE), [folded])[0]["verdict"]["label"] == "edge"
+    assert edges <= 6
+
+
+@pytest.mark.parametrize(
+    ("ruins", "label"), [((2900, None, None), "no evidence"), ((2900, 2950), "loses"), ((9,) * 9, "loses")]
+)
+def test_ruin_is_never_an_edge(ruins, label):
+    returns = 0.01 * (NOISE + 0.5 * np.sign(SIGNAL))
+    bars = bars_closing(100 * np.cumprod(np.r_[1, 1 + returns]))
+    accounts = [account_of(bars, np.where(np.arange(3000) == bar, -2 / returns, np.sign(SIGNAL))) for bar in ruins]
+    summary = summarise(Tape(History((bars,)), FREE), accounts)[0]
+    assert (summary["verdict"]["label"], "lost everything" in summary["verdict"]["reason"]) == (label, True)
+    assert summary["test"]["total_return"] >= -1
+
+
+def test_a_short_burst_of_trading_is_judged():
+    returns = 0.01 * np.random.default_rng(3).standard_normal(20_000)
+    assert verdict_on(returns, np.sign(returns) * (np.arange(20_000) < 800))["label"] == "edge"
+
+
+def test_a_rising_market_is_no_margin_against_costs():
+    assert (verdict_on(0.01 * (NOISE + 0.2), 1.0 * (np.arange(3000) % 50 > 0))["break_even_bps"] or 0) < 20

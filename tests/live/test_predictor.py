@@ -122,6 +122,7 @@ def test_a_bad_bar_is_refused_and_changes_nothing(foxhunt):
     predictor.predict(BARS[:-1])
     for cause, bar in {
         "is not after": old,
+        "300 s apart": new | {"timestamp": old["timestamp"] + pd.Timedelta("1min")},
         "is below low": new | {"high": 1.0},
         "not a usable number": new | {"signal": np.nan},
         "not a number": new | {"close": "dear"},
@@ -178,3 +179,16 @@ def test_an_earlier_releases_run_predicts_and_no_pickle_is_ever_run(foxhunt):
         with pytest.raises(InputError, match="more than tensors"):
             Predictor("run")
     assert not Path("ran").exists()
+
+
+def test_steps_follow_a_split_and_warn_once_of_having_no_history(foxhunt, capsys):
+    before = np.where(np.arange(1500) < 1480, 2, 1)
+    bars = BARS.assign(
+        adj_close=BARS["close"], **{name: BARS[name] * before for name in ("open", "high", "low", "close")}
+    )
+    train(foxhunt, "model=linear", SIGNAL, bars=bars)
+    assert_decides_as_the_ledger("run", bars)
+    predictor, _ = Predictor("run"), capsys.readouterr()
+    for bar in bars[-3:].to_dict("records"):
+        predictor.step(bar)
+    assert capsys.readouterr().err.count("features look back") == 1

@@ -38,11 +38,12 @@ def test_the_first_run_of_a_grid_counts_the_last(foxhunt):
 def test_a_holdout_counts_its_openings_and_other_looks_but_not_its_trials(foxhunt):
     pq.write_table(table_of(BARS), "bars.parquet")
     study = ["train", "-m", *LINEAR, "data.path=bars.parquet", "model.alpha=tag(log,interval(0.01,10))", "out=study"]
+    study.append("data.extra_features=[signal]")
     status, out, _ = foxhunt(*study, "study.trials=5", "study.pruner=none")
     first = read_study()
     assert (status, first["verdict"]["trials_counted"], "backtest overfitting" in out) == (0, 1, True)
     assert 0 <= first["verdict"]["overfitting_probability"] <= 1
-    assert first["verdict"]["sharpe_drop"] == first["best"]["value"] - (first["holdout"]["test"]["sharpe"] or 0)
+    assert first["verdict"]["sharpe_drop"] == first["best"]["value"] - first["holdout"]["test"]["sharpe"]
 
     pq.write_table(pa.table({"timestamp": table_of(BARS)["timestamp"][-100:-99], "target": [1]}), "mine.parquet")
     assert foxhunt("backtest", "bars.parquet", "mine.parquet", "--out", "mine")[0] == 0
@@ -57,3 +58,14 @@ def test_runs_from_before_tries_were_tagged_count_too(foxhunt):
     for tag in ("try.id", "try.from", "try.landmarks"):
         client.delete_tag(run.info.run_id, tag)
     assert counted(foxhunt, "seed=1", bars=BARS[10:]) == 2
+
+
+def test_picking_the_best_seed_counts_them_all(foxhunt):
+    assert counted(foxhunt, "seeds=5") == 1
+    assert counted(foxhunt, "seed=3") == 1 + 5
+
+
+def test_a_short_slice_of_one_among_many_symbols_is_known(foxhunt):
+    many = Synthetic(bars=4000, symbols=30)
+    assert foxhunt("train", *LINEAR, "data=synthetic", "data.bars=4000", "data.symbols=30")[0] == 0
+    assert counted(foxhunt, bars=many.load().symbols[29][3000:3400]) == 2
