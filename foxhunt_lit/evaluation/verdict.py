@@ -32,7 +32,7 @@ def judge(tape: Tape, accounts: Sequence[Account], summary: dict[str, Any], trie
 
     label = "edge" if gained and p_value < LEVEL else "no evidence"
     label = "loses" if net.below < LEVEL or ruined == 1 else label
-    more = None
+    more: float | None = None
     if label == "no evidence" and gained and not judged:
         more = years * (FEWEST_BLOCKS / used - 1)
     elif label == "no evidence" and gained and weaker > 0:
