@@ -80,7 +80,7 @@ def test_other_spellings_give_the_same_bars(text):
             CLEAN.replace(",", ";").replace(";200", ";1,200"),
             "line 3: '1,200' could have decimals or thousands.*\n.*data.decimal",
         ),
-        (gzip.compress(CLEAN.encode())[:-12], "cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut short"),
         (b"PAR1 cut short", "cannot be read"),
         (HEADER + "\n", "no rows"),
         ("", "no rows"),
