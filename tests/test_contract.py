@@ -136,6 +136,7 @@ def test_it_sweeps_and_its_winner_leaves_a_whole_run(name, foxhunt):
 
 def test_it_decides_on_new_bars_as_it_did_in_its_test_and_so_does_its_export(name, foxhunt):
     longer = [f"model.{'settings.ppo.' * (name == 'ensemble')}steps_per_epoch=2048"]
+    longer += ["model.width=32"] * (name == "iql")
     status, _, error = foxhunt("train", *arguments(name), *longer, "trainer.max_epochs=6", "out=run")
     assert status == 0, error
     Path("run").rename("moved")

@@ -134,7 +134,14 @@ def test_bad_input_exits_2_with_one_message_and_leaves_nothing(foxhunt, settings
 def test_a_real_process_prints_no_library_chatter(tmp_path):
     command = [*TRAIN, *SMALL]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert {line.split()[0] for line in done.stderr.splitlines()} <= {"data", "model", "device", "training", "warning:"}
+    assert {line.split()[0] for line in done.stderr.splitlines()} <= {
+        "data",
+        "model",
+        "test",
+        "device",
+        "training",
+        "warning:",
+    }
     assert sorted(path.name for path in tmp_path.iterdir()) == ["mlflow.db", "mlflow.db.lock", "mlruns", "outputs"]
 
 
