@@ -73,7 +73,7 @@ class SymbolGraph(nn.Module):
     def forward(self, past: Tensor, age: Tensor, symbol: Tensor) -> Tensor:
         inputs = self.embed(past) + self.staleness(age.log1p()[..., None, None])
         states = self.graph(inputs.permute(2, 1, 0, 3).contiguous())
-        return self.readout(states.take_along_dim(symbol[None, :, None], 0)[0])
+        return self.readout(states.gather(0, symbol[None, :, None].expand(-1, -1, states.shape[2]))[0])
 
 
 class FeatureGraph(nn.Module):

@@ -67,6 +67,7 @@ def test_several_symbols_are_forecast_as_they_were_in_the_test(foxhunt, model):
     rows = [row for _, own in bars[later].groupby("timestamp") for row in predictor.step(own.to_dict("records"))]
     stream = pd.DataFrame(rows).sort_values(["timestamp", "symbol"])
     np.testing.assert_allclose(stream["mean_1"], batch["mean_1"][-len(stream) :], rtol=1e-4)
+    assert foxhunt("export", "run")[0] == 0
     with pytest.raises(InputError, match="not trained on NEW"):
         predictor.predict(bars.replace({"symbol": {"SYN1": "NEW"}}))
 
