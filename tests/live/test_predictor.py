@@ -193,3 +193,18 @@ def test_steps_follow_a_split_and_warn_once_of_having_no_history(foxhunt, capsys
     for bar in bars[-3:].to_dict("records"):
         predictor.step(bar)
     assert capsys.readouterr().err.count("features look back") == 1
+
+
+def test_steps_carry_on_a_rolled_series_in_quoted_prices(foxhunt):
+    bars, prices = table_of(ticking_martingale(3000, 2, 0)).to_pandas(), ["open", "high", "low", "close"]
+    bars["symbol"] = np.where(bars.index < 2000, "ESU0", "ESZ0")
+    bars.loc[2000:, prices] += 100
+    train(foxhunt, *QUICK, "model.actions=all", "market=es", bars=bars)
+    predictor = Predictor("run")
+    batch = predictor.predict(bars)[-3 * 50 :].reset_index(drop=True)
+    predictor.predict(bars[:-50])
+    stream = pd.DataFrame(
+        [row for bar in bars[-50:].assign(symbol="ES").to_dict("records") for row in predictor.step(bar)]
+    )
+    pd.testing.assert_frame_equal(stream, batch, check_dtype=False)
+    assert batch["limit_price"].dropna().between(bars["low"][-80:].min() - 5, bars["high"][-80:].max() + 5).mean() == 1
