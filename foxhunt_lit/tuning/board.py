@@ -119,6 +119,9 @@ class Board:
             verdicts.append(not self.study.pruner.prune(self.study, seen))
         return verdicts
 
+    def note(self, trial: FrozenTrial, key: str, value: Any) -> None:
+        self._storage.set_trial_user_attr(trial._trial_id, key, value)
+
     def complete(self, trial: FrozenTrial, metrics: Mapping[str, Any]) -> None:
         # A trial that never trades has no Sharpe ratio. It ranks as 0: above losing, and below winning.
         self._end(
@@ -137,7 +140,7 @@ class Board:
         # Optuna hears last. A kill before that only means that the trial runs again.
         self.runs.end(trial.number, state.name, notes.get("reason"))
         for key, value in notes.items():
-            self._storage.set_trial_user_attr(trial._trial_id, key, value)
+            self.note(trial, key, value)
         self.study.tell(trial.number, values, state)
 
     def common_failure(self, ignoring: int = 0) -> str | None:

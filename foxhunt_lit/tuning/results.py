@@ -74,9 +74,13 @@ def write_results(board: Board, arguments: Sequence[str]) -> dict[str, Any]:
             files.append(plan.folder / "best.yaml")
             write_yaml(files[2], {"format_version": FORMAT_VERSION, **holdout_config(plan, best.params).resolved()})
         if best and study["holdout"]:
-            files.append(plan.folder / "report.html")
             tables = RunFolder(plan.folder / "holdout" / str(len(record))).tables()
-            write_text(files[3], study_report(study, plan.study.directions[0] == "maximize", tables))
+            write_text(
+                report := plan.folder / "report.html",
+                study_report(study, plan.study.directions[0] == "maximize", tables),
+            )
+            # Only the machine that walked the holdout has its tables, and so the whole report.
+            files += [report] * bool(tables)
             parent = board.runs.parent
             log_summary(study["holdout"], parent)
             figures = {f"best/{name}": value for name, value in zip(plan.study.objective, best.values, strict=True)}

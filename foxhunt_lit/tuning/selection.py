@@ -7,6 +7,7 @@ import numpy as np
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
+from foxhunt_lit.data.bars import Floats
 from foxhunt_lit.evaluation.significance import OVERFITTING_BLOCKS, block_moments, overfitting
 from foxhunt_lit.experiment.folder import read_parquet
 from foxhunt_lit.tuning.board import Board
@@ -24,13 +25,21 @@ def study_verdict(board: Board, best: FrozenTrial, holdout: dict[str, Any]) -> d
     return holdout["verdict"] | sharpe | {"overfitting_probability": _overfitting(board)}
 
 
+def blocks_of(net: Floats) -> list[list[float]] | None:
+    """All that the probability of overfitting needs of a trial's returns, if there are enough."""
+    return block_moments(net).tolist() if len(net) >= 2 * OVERFITTING_BLOCKS else None
+
+
 def _overfitting(board: Board) -> float | None:
-    """Over the trials whose returns are in the study's folder, pruned ones included."""
-    trials = board.trials(TrialState.COMPLETE, TrialState.PRUNED)
-    files = [file for trial in trials if (file := board.plan.folder / "trials" / f"{trial.number}.parquet").exists()]
-    series = (read_parquet(file, ["net"])["net"].to_numpy() for file in files)
-    moments = [block_moments(net) for net in series if len(net) >= 2 * OVERFITTING_BLOCKS]
-    return overfitting(np.stack(moments)) if len(moments) > 1 else None
+    def blocks(trial: FrozenTrial) -> list[list[float]] | None:
+        # Trials from earlier releases have only their files.
+        file = board.plan.folder / "trials" / f"{trial.number}.parquet"
+        if "blocks" in trial.user_attrs or not file.exists():
+            return trial.user_attrs.get("blocks")
+        return blocks_of(read_parquet(file, ["net"])["net"].to_numpy())
+
+    moments = [own for trial in board.trials(TrialState.COMPLETE, TrialState.PRUNED) if (own := blocks(trial))]
+    return overfitting(np.array(moments)) if len(moments) > 1 else None
 
 
 def importances(board: Board) -> dict[str, float]:

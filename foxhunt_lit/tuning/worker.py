@@ -17,6 +17,7 @@ from foxhunt_lit.tracking.store import TrackedRun
 from foxhunt_lit.tuning.board import Board
 from foxhunt_lit.tuning.pack import Candidate, Packer, describe
 from foxhunt_lit.tuning.plan import Plan
+from foxhunt_lit.tuning.selection import blocks_of
 
 # Larger packs are faster, and smaller ones let the sampler learn sooner.
 PACK = {"cpu": 8, "cuda": 16}
@@ -94,4 +95,6 @@ class Worker:
         timestamp = pa.array(mix.time, pa.timestamp("ns", "UTC"))
         write_parquet(file, pa.table({"timestamp": timestamp, "fold": mix.fold, "net": mix.net}))
         self._runs[candidate.trial.number].attach(file)
+        # The file stays on this machine, and any other may be the one to judge the study.
+        self._board.note(candidate.trial, "blocks", blocks_of(mix.net))
         return mix.metrics(bars_per_year(self._plan.development.timeline) or 0.0) | scores
