@@ -59,7 +59,7 @@ def summarise(tape: Tape, accounts: Sequence[Account], tries: int = 1) -> tuple[
         "buy_and_hold": held.net,
     }
     tables = {"ledger": ledger_table(accounts, history), "returns": pa.table(returns)}
-    return summary | {"verdict": judge(tape, accounts, summary, tries)}, tables
+    return summary | {"verdict": judge(tape, accounts, mix, summary, tries)}, tables
 
 
 def summarise_without_trades(history: History, tests: Sequence[dict[str, Any]]) -> dict[str, Any]:

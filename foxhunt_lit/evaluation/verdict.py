@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from foxhunt_lit.data.bars import Floats, bars_per_year
+from foxhunt_lit.data.bars import Floats
 from foxhunt_lit.evaluation import significance
 from foxhunt_lit.evaluation.metrics import Mix, mixed
 from foxhunt_lit.evaluation.significance import FEWEST_BLOCKS, LEVEL
@@ -16,9 +16,9 @@ from foxhunt_lit.market.fills import Tape
 from foxhunt_lit.market.ledger import Account, run_account
 
 
-def judge(tape: Tape, accounts: Sequence[Account], summary: dict[str, Any], tries: int) -> dict[str, Any]:
-    """summary.json's `verdict`, given the rest of it."""
-    mix, annual = Mix.of(accounts), bars_per_year(tape.history.timeline) or 0.0
+def judge(tape: Tape, accounts: Sequence[Account], mix: Mix, summary: dict[str, Any], tries: int) -> dict[str, Any]:
+    """summary.json's `verdict`, given the rest of it and the accounts' mix."""
+    annual = summary["data"]["bars_per_year"]
     holding_time, years = _holding_time(accounts, len(mix.net)), len(mix.net) / annual
     blocks = max(significance.block_count(len(mix.net), holding_time, float(np.mean(mix.net != 0))), 1)
     passive = mixed(accounts, [_at_average_exposure(tape, account) for account in accounts])

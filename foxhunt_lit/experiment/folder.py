@@ -141,14 +141,19 @@ class RunFolder:
         return self.path / "summary.json"
 
     @staticmethod
+    def existing(path: Path) -> "RunFolder":
+        folder = RunFolder(path)
+        if not folder.config.is_file():
+            raise InputError(f"{path} is not a run folder: it has no config.yaml.\nPass the folder that a run made.")
+        return folder
+
+    @staticmethod
     def finished(path: Path) -> "RunFolder":
         """A run that has its summary. A study stands for its latest holdout."""
         path = path.expanduser()
         if (path / "study.json").is_file():
             path = path / "holdout" / str(read_stored(path / "study.json")["holdout_openings"])
-        folder = RunFolder(path)
-        if not folder.config.is_file():
-            raise InputError(f"{path} is not a run folder: it has no config.yaml.\nPass the folder that a run made.")
+        folder = RunFolder.existing(path)
         if not folder.summary.is_file():
             raise InputError(f"{path} has not finished.\nCarry it on with: foxhunt train resume={path}")
         return folder

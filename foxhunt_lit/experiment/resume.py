@@ -27,9 +27,7 @@ MAY_CHANGE = (
 
 def resume(config: Config, given: Sequence[str]) -> None:
     """`config` is what the command line composed, and `given` holds the keys that it set."""
-    folder = RunFolder(Path(str(config["resume"])).expanduser())
-    if not folder.config.is_file():
-        raise InputError(f"{folder.path} is not a run folder: it has no config.yaml.\nPass the folder that a run made.")
+    folder = RunFolder.existing(Path(str(config["resume"])).expanduser())
     if config["out"] is not None and Path(str(config["out"])).expanduser().resolve() != folder.path.resolve():
         raise InputError(f"a resumed run stays in {folder.path}.\nLeave out `out`.")
     saved = read_stored(folder.config)

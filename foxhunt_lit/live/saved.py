@@ -10,7 +10,7 @@ import torch
 from foxhunt_lit.data.bars import History
 from foxhunt_lit.data.readers.files import BarFiles
 from foxhunt_lit.errors import InputError
-from foxhunt_lit.experiment.config import RunConfig, arguments_of, as_when_saved
+from foxhunt_lit.experiment.config import RunConfig, as_when_saved
 from foxhunt_lit.experiment.folder import RunFolder, read_stored
 from foxhunt_lit.experiment.keepsake import read_keepsake
 from foxhunt_lit.live.feed import Feed
@@ -35,7 +35,7 @@ class Saved:
         """Every feature that any part of the model reads."""
         source = self.config.data
         extra = [name.removeprefix("extra/") for name in self.names if name.startswith("extra/")]
-        options = arguments_of(source.model_dump()) if isinstance(source, BarFiles) else {"extra_features": extra}
+        options = source.model_dump() if isinstance(source, BarFiles) else {"extra_features": extra}
         self.options = build(BarFiles, options | dict(data or {}), "data")
         self.models = [self.model, *self.model.parts.values()]
         self.window = max(getattr(each.settings, "window", 1) for each in self.models)
