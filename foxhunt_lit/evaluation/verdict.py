@@ -139,4 +139,4 @@ def _reason(verdict: dict[str, Any], mix: Mix, ruined: float) -> str:
         passive = verdict["t_net"] > 0 >= verdict["t_over_average_exposure"]
         cause = "holding its average exposure would have earned as much" if passive else "it made no gain"
         return f"{cause}, so more data like this would show no edge."
-    return f"its gain could be luck ({p}); at this rate it would take about {duration(more)} more to tell."
+    return f"its gain could be luck ({p}); at this rate it would take {duration(more)} more to tell."
