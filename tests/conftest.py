@@ -1,11 +1,57 @@
+import gc
 import os
 from pathlib import Path
 
 import pytest
+import torch
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["FOXHUNT_CACHE"] = "off"
-os.environ.pop("MLFLOW_TRACKING_URI", None)
+# No test may reach a real cloud, or a metadata address, whatever keys this machine has.
+for name in [name for name in os.environ if name.startswith(("AWS_", "RUNPOD_", "MLFLOW_TRACKING_"))]:
+    del os.environ[name]
+os.environ |= dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"), os.devnull)
+os.environ |= dict.fromkeys(("AWS_ENDPOINT_URL", "RUNPOD_API_URL"), "http://127.0.0.1:9")
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+if not torch.cuda.is_available():
+    # Triton reads this when it is first imported, which Lightning does.
+    os.environ["TRITON_INTERPRET"] = "1"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="Fail unless tests ran, on a GPU.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--gpu") and not torch.cuda.is_available():
+        for item in items:
+            item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+
+
+def pytest_collection_finish():
+    # As the command line does. A study collects garbage after each pack, and would go through all the imports.
+    gc.freeze()
+
+
+def pytest_unconfigure():
+    gc.unfreeze()
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if (
+        session.config.getoption("--gpu")
+        and reporter
+        and not hasattr(session.config, "workerinput")
+        and not (session.exitstatus or reporter.stats.get("passed"))
+    ):
+        reporter.write_line("\nerror: no test ran on a GPU.")
+        session.exitstatus = 1
+
+
+def pytest_configure(config):
+    # In pyproject.toml, this would import Lightning before the lines above have run.
+    config.addinivalue_line("filterwarnings", "ignore::lightning.pytorch.utilities.warnings.PossibleUserWarning")
 
 
 @pytest.fixture
@@ -41,3 +87,14 @@ def foxhunt(tmp_path, monkeypatch, capsys, empty_store):
         return (ended.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def runpod(monkeypatch):
+    from tests.pretending import KEY, Runpod, http_server
+
+    with http_server(service := Runpod()) as address:
+        monkeypatch.setenv("RUNPOD_API_URL", address)
+        monkeypatch.setenv("RUNPOD_API_KEY", KEY)
+        monkeypatch.setattr("foxhunt_lit.hosts.runpod.PAUSE_SECONDS", 0.01)
+        yield service

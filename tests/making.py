@@ -1,9 +1,13 @@
 """Small markets, files and fits that tests build for themselves."""
 
 import json
+import os
+import signal
 import socket
+import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import lightning
@@ -29,6 +33,14 @@ STUDY = ["-m", *SMALL, "trainer.max_epochs=6", "model.lr=tag(log,interval(1e-4,1
 TRAIN = [sys.executable, str(Path(__file__).parents[1] / "train.py")]
 MODELS = sorted(file.stem for file in (Path(__file__).parents[1] / "conf" / "model").glob("*.yaml"))
 NETWORKS = ["tft", "mamba2", "tlob", "tggn", "cfc", "kan", "xlstm", "diffusion"]
+NETWORK = {"window": 4, "width": 8, "batch_size": 64, "steps_per_epoch": 256}
+SMALLEST = dict.fromkeys(NETWORKS, NETWORK | {"dropout": 0.1, "evidence": 0.0}) | {
+    "ppo": TINY,
+    "iql": TINY,
+    "dqn": TINY | {"replay_size": 512, "update_every": 32},
+    "linear": {},
+    "ensemble": {"settings": {"cfc": NETWORK, "ppo": TINY}},
+}
 
 
 def bars_of(rows, symbol="X", step=DAY, **extra):
@@ -90,8 +102,12 @@ def model_of(name, **settings):
     return model_called(name, "model")(**settings)
 
 
+def smallest(name, **changes):
+    return model_of(name, market=ONE_BP, **SMALLEST[name] | changes)
+
+
 def tiny_network(name, **changes):
-    return model_of(name, **{"window": 4, "width": 8, "batch_size": 64, "steps_per_epoch": 256} | changes)
+    return model_of(name, **NETWORK | changes)
 
 
 def net_return(model, market=ONE_BP):
@@ -139,6 +155,17 @@ def wait_until(condition, seconds=180):
 def listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def serving(command, port, stop=signal.SIGTERM, **options):
+    with subprocess.Popen(command, start_new_session=True, **options) as server:
+        try:
+            wait_until(lambda: listening(port) or server.poll() is not None)
+            assert server.poll() is None
+            yield
+        finally:
+            os.killpg(server.pid, stop)
 
 
 def assert_decides_as_the_ledger(folder, bars):

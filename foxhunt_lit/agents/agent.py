@@ -12,8 +12,8 @@ from torch import Tensor
 from foxhunt_lit.agents import categorical
 from foxhunt_lit.agents.trader import Act, AgentTrader
 from foxhunt_lit.compute import streams
-from foxhunt_lit.compute.capture import Compile, Phase, capture, choose_path, compiled, side_by_side
-from foxhunt_lit.compute.optimiser import AdamState, adam_step
+from foxhunt_lit.compute.capture import Compile, Phase, capture, choose_path, compiled, side_by_side, why_not_compile
+from foxhunt_lit.compute.optimiser import AdamState, adam_kernel, adam_step
 from foxhunt_lit.data.datamodule import Period
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.market.actions import Actions
@@ -21,7 +21,7 @@ from foxhunt_lit.market.costs import Market
 from foxhunt_lit.market.environment import MarketEnvironment
 from foxhunt_lit.market.protocol import Environment
 from foxhunt_lit.market.rewards import Reward, Shaped
-from foxhunt_lit.settings import PER_TRIAL, Count, Fraction, NonNegative, Number, PerTrial, Positive, listed
+from foxhunt_lit.settings import PER_TRIAL, Count, Flag, Fraction, NonNegative, Number, PerTrial, Positive, listed
 from foxhunt_lit.training.model import Model, ModelSettings
 from foxhunt_lit.training.readings import Readings
 from foxhunt_lit.training.trader import Kept, Scene, Trader
@@ -51,6 +51,7 @@ class AgentSettings(ModelSettings):
     reward_scale: PerTrial[Positive] = 1.0
     best_by: Literal["total_return", "sharpe"] = "total_return"
     compile: Compile = "auto"
+    kernels: Flag = True
     environment: Callable[..., Any] | None = None
     """Makes a world other than the market, from the members and the device."""
 
@@ -142,7 +143,7 @@ class Agent(Model):
 
     def fuse(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """The function compiled, if this fit compiles, and otherwise as it is."""
-        return compiled(function) if self.path == "compiled graphs" else function
+        return compiled(function) if self.path.startswith("compiled") else function
 
     def random_key(self, *purpose: int) -> Tensor:
         """Each member's key for one purpose in this iteration."""
@@ -188,16 +189,18 @@ class Agent(Model):
 
     def descend(self, loss: Tensor, weights: Tensor, numbers: Mapping[str, Tensor]) -> Tensor:
         """One step down the loss, which is a sum over members. Returns each one's gradient norm."""
-        (gradient,) = torch.autograd.grad(loss, weights)
+        return self.step_down(torch.autograd.grad(loss, weights)[0], numbers)
+
+    def step_down(self, gradient: Tensor, numbers: Mapping[str, Tensor]) -> Tensor:
         state = AdamState(self.weights.detach(), self.momentum, self.variance, self.updates, self.healthy)
         return self._adam_step(state, gradient, numbers["lr"], numbers["weight_decay"], numbers["max_grad_norm"])
 
     def record_updates(
         self, names: Sequence[str], figures: list[Tensor], norms: list[Tensor], numbers: Mapping[str, Tensor]
     ) -> None:
-        """Records the means over an iteration's updates, of `figures`, each [name, member], and of the norms."""
+        """Records the means over an iteration's updates, of `figures`, each [name, member, ...], and of the norms."""
         for name, mean in zip(names, torch.stack(figures).mean(0), strict=True):
-            self.record(name, mean)
+            self.record(name, mean.view(len(mean), -1).mean(1))
         self.record("train/gradient_norm", torch.stack(norms).mean(0))
         self.record("train/lr", numbers["lr"][:, 0])
 
@@ -208,7 +211,12 @@ class Agent(Model):
     def samples(self, epoch: Readings) -> Tensor:
         return torch.full((len(self.members),), self.steps_in_epoch * self.steps_per_iteration)
 
+    def kernels_for_settings(self) -> tuple[tuple[str, ...], str | None]:
+        return ("optimiser",), None
+
     def choose_path(self, device: torch.device, epochs: int, folds: int) -> str:
+        if device.type == "cpu" and self.settings.compile is True and not why_not_compile(device):
+            return "compiled"
         return choose_path(device, self.settings.compile, epochs * self.steps_in_epoch * self.updates_per_iteration)
 
     def plan(self, period: Period) -> Tensor:
@@ -227,6 +235,8 @@ class Agent(Model):
 
     def allocate(self) -> None:
         settings, device = self.settings, self.home
+        if device.type == "cpu" and settings.compile is True:
+            self.held_back_by = why_not_compile(device) or self.held_back_by
         trial, fold, seed = torch.tensor(self.members, device=device).T
         self._key = streams.derive(seed, fold)
         self.numbers = {
@@ -262,18 +272,18 @@ class Agent(Model):
         }
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer)
-        self._adam_step = self.fuse(adam_step)
+        self._adam_step = adam_kernel() if "optimiser" in self.kernels else self.fuse(adam_step)
         self._sums.clear()
         self._epoch = torch.zeros((), dtype=torch.long, device=device)
 
     def warm_up(self) -> None:
         steps = (self.collect, self.learn, self._keep)
         phases = [*(self._cast(step, training=True) for step in steps), self._cast(self._validate, training=False)]
-        if self.path != "eager":
+        if "graphs" in self.path:
             phases = capture(phases, [self.weights.detach(), *self.buffers()])
             self.take_means()
         self._phases = phases
-        self._beside = torch.cuda.Stream(self.home) if self.overlaps and self.path != "eager" else None
+        self._beside = torch.cuda.Stream(self.home) if self.overlaps and "graphs" in self.path else None
 
     def _cast(self, phase: Phase, training: bool) -> Phase:
         return torch.no_grad()(self.autocast(training)(phase))

@@ -27,7 +27,8 @@ def log_prob_and_entropy(
 
 def counts(action: Tensor, sizes: tuple[int, ...], mattered: Tensor) -> list[Tensor]:
     """How often each choice was made where it mattered: for each part, [member, choice]."""
+    made = torch.where(mattered, action, -1).to(torch.int8).mT.contiguous()
     return [
-        action.new_zeros(len(action), size).scatter_add_(1, action[..., index], mattered[..., index].long())
+        (made[:, index, None] == torch.arange(size, dtype=torch.int8, device=made.device)[:, None]).sum(-1)
         for index, size in enumerate(sizes)
     ]

@@ -1,8 +1,6 @@
 """Proximal policy optimisation (Schulman et al. 2017), with generalised advantage estimation (2016)."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, Self
 
 import torch
 from pydantic import model_validator
@@ -10,92 +8,22 @@ from torch import Tensor
 
 from foxhunt_lit.agents import categorical
 from foxhunt_lit.agents.agent import Agent, AgentSettings, Schedule
+from foxhunt_lit.agents.ppo_steps import ActorCritic, Experience, PlainSteps, advantages
 from foxhunt_lit.agents.trader import Act
 from foxhunt_lit.compute import streams
 from foxhunt_lit.compute.network import MLP, Activation
 from foxhunt_lit.market.actions import Actions, part_sizes
-from foxhunt_lit.market.protocol import Environment, Step
+from foxhunt_lit.market.costs import Market
 from foxhunt_lit.settings import Count, Fraction, NonNegative, PerTrial, Positive
 from foxhunt_lit.training.trader import Kept
 
+if TYPE_CHECKING:
+    from foxhunt_lit.agents.ppo_kernels import KernelSteps
+
 ACTOR, CRITIC, FIRST_STARTS, STARTS, CHOICES, SHUFFLES = range(6)
+# Within these, a layer fits the registers and shared memory of any card that has Triton.
+KERNEL_WIDTH, KERNEL_TARGETS = 128, 26
 MONITORED = [f"train/{name}" for name in ("loss", "policy_loss", "value_loss", "entropy", "kl", "clip_fraction")]
-
-
-class Experience(NamedTuple):
-    """One rollout, with members and samples on one axis, so that a minibatch is a set of rows."""
-
-    observation: Tensor
-    action: Tensor
-    mattered: Tensor
-    log_prob: Tensor
-    advantage: Tensor
-    value_target: Tensor
-
-
-@dataclass(frozen=True)
-class ActorCritic:
-    actor: MLP
-    critic: MLP
-    sizes: tuple[int, ...]
-
-    def logits(self, weights: Tensor, observation: Tensor) -> Tensor:
-        return self.actor(weights[:, : self.actor.size], observation)
-
-    def value(self, weights: Tensor, observation: Tensor) -> Tensor:
-        return self.critic(weights[:, self.actor.size :], observation)[:, 0]
-
-    def both(self, weights: Tensor, observation: Tensor) -> tuple[Tensor, Tensor]:
-        actor, critic = weights.split([self.actor.size, self.critic.size], dim=1)
-        return self.actor(actor, observation), self.critic(critic, observation)[:, 0]
-
-    def shrink_inputs(self, weights: Tensor, pull: Tensor) -> None:
-        self.actor.shrink_inputs(weights[:, : self.actor.size], pull)
-        self.critic.shrink_inputs(weights[:, self.actor.size :], pull)
-
-
-def explore(
-    environment: Environment, networks: ActorCritic, weights: Tensor, state: Tensor, gumbel: Tensor, start: Tensor
-) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor, Step]]:
-    """One step in every environment. Where an episode ends, the next begins at `start`."""
-    observation = environment.observe(state)
-    logits = networks.logits(weights, observation)
-    action = categorical.sample(logits, networks.sizes, gumbel)
-    step = environment.step(state, action)
-    ended = step.terminated | step.truncated
-    return torch.where(ended[..., None], start, step.state), (observation, logits, action, step)
-
-
-def advantages(
-    reward: Tensor, value: Tensor, next_value: Tensor, terminated: Tensor, truncated: Tensor, gamma: Tensor, lam: Tensor
-) -> Tensor:
-    """[member, time, env], with `gamma` and `lam` as [member, 1, 1].
-
-    A truncated episode would have gone on, so it is worth its last state's value. A terminated one is worth nothing.
-    """
-    advantage = reward + gamma * next_value * ~terminated - value
-    carried = gamma * lam * ~(terminated | truncated)
-    for t in reversed(range(reward.shape[1] - 1)):
-        advantage[:, t].addcmul_(carried[:, t], advantage[:, t + 1])
-    return advantage
-
-
-def clipped_loss(
-    networks: ActorCritic, weights: Tensor, experience: Experience, rows: Tensor, numbers: Mapping[str, Tensor]
-) -> tuple[Tensor, Tensor]:
-    """The loss on `rows`, [member, sample], summed over members; and the figures to monitor, [figure, member]."""
-    batch = Experience(*(part.index_select(0, rows.flatten()).unflatten(0, rows.shape) for part in experience))
-    logits, value = networks.both(weights, batch.observation)
-    log_prob, entropy = categorical.log_prob_and_entropy(logits, networks.sizes, batch.action, batch.mattered)
-    log_ratio = log_prob - batch.log_prob
-    ratio = log_ratio.exp()
-    clipped = ratio.clamp(1 - numbers["clip"], 1 + numbers["clip"])
-    policy_loss = -torch.minimum(ratio * batch.advantage, clipped * batch.advantage)
-    value_loss = (value - batch.value_target).square()
-    loss = policy_loss + numbers["value_weight"] * value_loss - numbers["entropy_bonus"] * entropy
-    with torch.no_grad():
-        figures = torch.stack([loss, policy_loss, value_loss, entropy, ratio - 1 - log_ratio, ratio != clipped])
-    return loss.mean(1).sum(), figures.mean(-1)
 
 
 def explained_variance(value: Tensor, target: Tensor) -> Tensor:
@@ -135,11 +63,32 @@ class PPO(Agent):
     def updates_per_iteration(self) -> int:
         return self.settings.passes * self.steps_per_iteration // self.settings.batch_size
 
+    def kernels_for_settings(self) -> tuple[tuple[str, ...], str | None]:
+        settings, (shared, _) = self.settings, super().kernels_for_settings()
+        needs = {
+            "the market as its environment": settings.environment is None,
+            "model.reward=net": settings.reward == "net",
+            "model.depth=2": settings.depth == 2,
+            f"a model.width of at most {KERNEL_WIDTH}": settings.width <= KERNEL_WIDTH,
+            f"at most {KERNEL_TARGETS} market.targets": len((settings.market or Market()).targets) <= KERNEL_TARGETS,
+        }
+        if unmet := [need for need, met in needs.items() if not met]:
+            return shared, f"PPO's own kernels need {' and '.join(unmet)}"
+        return (*shared, "rollout", "update"), None
+
+    def choose_path(self, device: torch.device, epochs: int, folds: int) -> str:
+        general = super().choose_path(device, epochs, folds)
+        # The kernels leave nothing that is worth compiling.
+        return general.removeprefix("compiled ") if "update" in self.choose_kernels(device)[0] else general
+
     def build(self) -> Tensor:
         self.networks = self._networks(self.environment.observation_size, self.sizes)
         actor, critic = self.networks.actor, self.networks.critic
-        self._explore, self._loss = self.fuse(explore), self.fuse(clipped_loss)
-        self._shrink = self.fuse(ActorCritic.shrink_inputs)
+        self._steps: PlainSteps | KernelSteps = PlainSteps(self.environment, self.networks, self.fuse)
+        if "update" in self.kernels:
+            from foxhunt_lit.agents import ppo_kernels
+
+            self._steps = ppo_kernels.KernelSteps(self.market, self.networks, self.bf16)
         self.register_buffer("state", self.starts(FIRST_STARTS, 1)[0])
         return torch.cat([actor.initial(self.random_key(ACTOR), 0.01), critic.initial(self.random_key(CRITIC), 0.1)], 1)
 
@@ -151,50 +100,42 @@ class PPO(Agent):
         return self.act
 
     def collect(self) -> None:
-        environment, networks, weights, numbers = self.environment, self.networks, self.weights.detach(), self.numbers
-        length = self.settings.rollout_steps
-        noise = streams.uniform(self.random_key(CHOICES), length, sum(networks.sizes), self.settings.environments)
+        length, numbers = self.settings.rollout_steps, self.numbers
+        noise = streams.uniform(self.random_key(CHOICES), length, sum(self.sizes), self.settings.environments)
         gumbels = noise.log().neg().float().log().neg().transpose(0, 1).contiguous()
-        state, taken = self.state, []
-        for gumbel, start in zip(gumbels, self.starts(STARTS, length), strict=True):
-            state, record = self._explore(environment, networks, weights, state, gumbel, start)
-            taken.append(record)
-        self.state.copy_(state)
+        rollout = self._steps.roll_out(self.weights.detach(), self.state, gumbels, self.starts(STARTS, length))
 
-        observations, logits, actions, steps = zip(*taken, strict=True)
-        observation, action = torch.cat(observations, 1), torch.cat(actions, 1)
-        step = Step(*(torch.cat(parts, 1) for parts in zip(*steps, strict=True)))
-        log_prob, _ = categorical.log_prob_and_entropy(torch.cat(logits, 2), networks.sizes, action, step.mattered)
-        value, next_value = self._values(observation), self._values(environment.observe(step.state))
-        reward = self.scaled(step.reward)
-        series = (reward, value, next_value, step.terminated, step.truncated)
+        reward, value = self.scaled(rollout.reward), rollout.value
+        series = (reward, value, rollout.next_value, rollout.terminated, rollout.truncated)
         by_time = [part.unflatten(1, (length, -1)) for part in series]
         discounts = [numbers[name][..., None] for name in ("gamma", "gae_lambda")]
-        advantage = advantages(*by_time, *discounts).flatten(1)
+        advantage = advantages(*by_time, *discounts, carry=self._steps.carry_back).flatten(1)  # type: ignore[misc]
         standardised = (advantage - advantage.mean(1, keepdim=True)) / (advantage.std(1, keepdim=True) + 1e-8)
-        parts = (observation, action, step.mattered.float(), log_prob, standardised, value + advantage)
+        parts = (
+            rollout.observation,
+            rollout.action,
+            rollout.mattered,
+            rollout.log_prob,
+            standardised,
+            value + advantage,
+        )
         self._experience = Experience(*(part.flatten(0, 1) for part in parts))
 
         self.record("train/reward", reward.mean(1))
         self.record("train/explained_variance", explained_variance(value, value + advantage))
-        self.count_actions(action, step.mattered)
+        self.count_actions(rollout.action, rollout.mattered)
 
     def learn(self) -> None:
         numbers = self.scheduled(entropy_bonus=self.settings.entropy_schedule)
-        weights, figures, norms = self.weights.detach().requires_grad_(), [], []
+        weights, figures, norms = self.weights.detach(), [], []
         for number in range(self.settings.passes):
             for rows in self.minibatches(self.random_key(SHUFFLES, number)):
-                with torch.enable_grad():
-                    loss, monitored = self._loss(self.networks, weights, self._experience, rows, numbers)
-                norms.append(self.descend(loss, weights, numbers))
-                self._shrink(self.networks, weights.detach(), numbers["pull"])
+                gradient, monitored = self._steps.gradient(weights, self._experience, rows, numbers)
+                norms.append(self.step_down(gradient, numbers))
+                self._steps.shrink_inputs(weights, numbers["pull"])
                 figures.append(monitored)
         self.record_updates(MONITORED, figures, norms, numbers)
 
     def _networks(self, observation_size: int, sizes: tuple[int, ...]) -> ActorCritic:
         body, activation = (observation_size, *[self.settings.width] * self.settings.depth), self.settings.activation
         return ActorCritic(MLP((*body, sum(sizes)), activation), MLP((*body, 1), activation), sizes)
-
-    def _values(self, observation: Tensor) -> Tensor:
-        weights = self.weights.detach()
-        return torch.cat([self.networks.value(weights, part) for part in observation.split(2048, 1)], 1)

@@ -3,12 +3,14 @@
 import importlib.util
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from foxhunt_lit.errors import InputError
+from foxhunt_lit.terminal import first_line
 
 Phase = Callable[[], None]
 Compile = Literal["auto"] | bool
@@ -27,8 +29,17 @@ def choose_path(device: torch.device, compile: Compile, updates: int) -> str:
     return "compiled graphs" if (pays if compile == "auto" else compile) else "graphs"
 
 
+@cache
 def why_not_compile(device: torch.device) -> str | None:
-    """What stands in the way of torch.compile on a card, if anything."""
+    """What stands in the way of torch.compile on a device, if anything."""
+    if device.type == "cpu":
+        try:
+            with torch.no_grad():
+                compiled(lambda numbers: numbers.sin() + 1)(torch.ones(64))
+        # It needs a C++ compiler with OpenMP, and fails in that compiler's words.
+        except Exception as error:
+            return f"torch cannot compile for this CPU: {first_line(error)}"
+        return None
     if importlib.util.find_spec("triton") is None:
         return "Triton is not installed"
     if torch.cuda.get_device_capability(device) < (8, 0):

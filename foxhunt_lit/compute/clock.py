@@ -18,6 +18,12 @@ class PhaseClock:
 
     @contextmanager
     def timing(self, phase: str) -> Iterator[None]:
+        """The phase also goes by its name in a profiler's trace."""
+        with torch.profiler.record_function(phase), self._timing(phase):
+            yield
+
+    @contextmanager
+    def _timing(self, phase: str) -> Iterator[None]:
         if self._device.type == "cuda":
             stream = torch.cuda.current_stream(self._device)
             start = stream.record_event(torch.cuda.Event(enable_timing=True))

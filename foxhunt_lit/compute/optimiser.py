@@ -21,8 +21,14 @@ class AdamState(NamedTuple):
     healthy: Tensor
 
 
-def adam_step(state: AdamState, gradient: Tensor, rate: Tensor, decay: Tensor, max_norm: Tensor | float) -> Tensor:
-    """Takes a step and returns the gradient's norm. A member whose gradient is not finite stops for good."""
+def adam_step(
+    state: AdamState, gradient: Tensor, rate: Tensor, decay: Tensor, max_norm: Tensor, decaying: Tensor | None = None
+) -> Tensor:
+    """Takes a step and returns the gradient's norm. A member whose gradient is not finite stops for good.
+
+    The three numbers are [member, 1]. With `decaying`, [size], only the weights that it marks decay.
+    """
+    decay = decay if decaying is None else decay * decaying
     norm = torch.linalg.vector_norm(gradient, dim=1, keepdim=True)
     healthy = state.healthy.logical_and_(norm.isfinite())
     gradient = (gradient * (max_norm / (norm + 1e-6)).clamp(max=1)).nan_to_num_(0.0, 0.0, 0.0).add_(TRICKLE)
@@ -35,6 +41,13 @@ def adam_step(state: AdamState, gradient: Tensor, rate: Tensor, decay: Tensor, m
     size = rate * (1 - BETA2**count).sqrt() / (1 - BETA1**count)
     state.weights.mul_(1 - rate * decay).addcdiv_(state.momentum * size, state.variance.sqrt().add_(EPSILON), value=-1)
     return norm[:, 0]
+
+
+def adam_kernel() -> Callable[..., Tensor]:
+    """`adam_step` in two launches. It needs Triton."""
+    from foxhunt_lit.compute.kernels import optimiser
+
+    return optimiser.adam_step
 
 
 class StepCounter(torch.optim.Optimizer):

@@ -87,6 +87,9 @@ class Ensemble(Model):
     def allocate(self) -> None:
         for model in self.parts.values():
             model.prepare(self._given, self.home, self.epochs, "bf16-mixed" if self.bf16 else "32-true")
+        self.kernels = tuple(dict.fromkeys(name for model in self.parts.values() for name in model.kernels))
+        reasons = dict.fromkeys(model.held_back_by for model in self.parts.values())
+        self.held_back_by = "; ".join(filter(None, reasons)) or None
         self._steps = [(model, step) for model in self.parts.values() for step in range(model.steps_in_epoch)]
         self.market = MarketEnvironment(self.data, self.settings.market or Market(), self.members)
         self.register_buffer("weights", self.market.holdings.new_zeros(len(self.members), len(self.parts)))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from foxhunt_lit.compute.optimiser import AdamState, adam_step
+from foxhunt_lit.compute.optimiser import AdamState
 from foxhunt_lit.forecasters.layers import InputGate
 
 WARM_UP_UPDATES = 20
@@ -41,7 +41,9 @@ class Descent:
         self.updates, self.healthy = first.new_zeros(1, 1), first.new_ones(1, 1, dtype=torch.bool)
         self.totals = first.new_zeros(2)
         """Of the loss and the gradient's norm."""
-        self._pieces = self._shaped(self.state[0])
+        self._decay, self._max_norm = (first.new_full((1, 1), each) for each in (pace.weight_decay, pace.max_grad_norm))
+        self._gradient = torch.zeros_like(first)
+        self._pieces, self._slopes = self._shaped(self.state[0]), self._shaped(self._gradient)
         gates = {id(module.opening) for module in network.modules() if isinstance(module, InputGate)}
         self._gates = [piece for piece, each in zip(self._pieces, self._parameters, strict=True) if id(each) in gates]
         self._decays = torch.cat(
@@ -60,30 +62,24 @@ class Descent:
     def update(self, losses: Sequence[Callable[[], Tensor]], step: Callable[..., Tensor]) -> None:
         """One step on the sum of some losses, of which only one is held in memory at a time.
 
-        `step` is `descend`, perhaps compiled.
+        `step` is `adam_step`, or stands in for it.
         """
-        gradient = None
-        for work_out in losses:
+        for index, work_out in enumerate(losses):
             loss = work_out()
             parts = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
-            whole = torch.cat([part.flatten() for part in parts])
-            gradient = whole if gradient is None else gradient.add_(whole)
+            gather = torch._foreach_add_ if index else torch._foreach_copy_
+            gather(self._slopes, [part.contiguous() for part in parts])
             self.totals[0] += loss.detach()
         with torch.no_grad():
             rate = self._pace.lr * ((self.updates + 1) / WARM_UP_UPDATES).clamp(max=1)
-            self.totals[1] += step(self, gradient, rate)
+            state = AdamState(self.state[:1], self.state[1:2], self.state[2:], self.updates, self.healthy)
+            self.totals[1] += step(state, self._gradient[None], rate, self._decay, self._max_norm, self._decays)[0]
             pull = self._pace.sparsity * (self.updates / PULL_RISES_OVER).clamp(max=1).square()
             for gate in self._gates:
                 gate.sub_((rate * pull)[0]).clamp_(min=0)
             # Early on the average is over all the updates so far, so that the first weights do not linger in it.
             self.average.lerp_(self.state[0], (2 / (self.updates[0] + 1)).clamp(1 - self._pace.averaging, 1))
             torch._foreach_copy_(self._parameters, self._pieces)
-
-    def descend(self, gradient: Tensor, rate: Tensor) -> Tensor:
-        state = AdamState(self.state[:1], self.state[1:2], self.state[2:], self.updates, self.healthy)
-        return adam_step(state, gradient[None], rate, self._pace.weight_decay * self._decays, self._pace.max_grad_norm)[
-            0
-        ]
 
     def _shaped(self, flat: Tensor) -> list[Tensor]:
         pieces = flat.split([weights.numel() for weights in self._parameters])

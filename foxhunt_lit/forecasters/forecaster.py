@@ -129,6 +129,8 @@ class Forecaster(Model):
         """The mounted member's training labels, in brief: [horizon, atom]."""
         weights = self.build()
         self.shelf.put(weights=weights, best_weights=weights.clone())
+        if self.home.type == "cuda":
+            self.shelf.pin()
         self._means: dict[str, Tensor] = {}
         self._outcomes: dict[Period, dict[int, Outcome]] = {"validation": {}, "test": {}}
 

@@ -1,6 +1,6 @@
 """Layers that several networks share."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +20,13 @@ class Block(nn.Module):
         if self.recompute and torch.is_grad_enabled():
             return checkpoint(super().__call__, *inputs, use_reentrant=False)
         return super().__call__(*inputs)
+
+
+class Fusible:
+    """A part with a kernel, which a model switches on if its path has one of that name."""
+
+    kernel: ClassVar[str]
+    fused = False
 
 
 class InputGate(nn.Module):
@@ -52,6 +59,21 @@ class CausalConvolution(nn.Module):
         for lag, tap in enumerate(self.filter.to(signal.dtype)):
             total = torch.addcmul(total, padded[:, lag : lag + steps], tap)
         return total
+
+
+class LSTM(nn.LSTM, Fusible):
+    kernel = "lstm"
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width, width, batch_first=True)
+
+    def forward(self, inputs: Tensor, state: tuple[Tensor, Tensor]) -> Any:  # type: ignore[override]
+        # Outside training there is no graph, and a launch for each step would be slow.
+        if self.fused and self.training:
+            from foxhunt_lit.compute.kernels.lstm import lstm
+
+            return lstm(self, inputs, state)
+        return super().forward(inputs, state)
 
 
 def recur(network: nn.RNNBase, inputs: Tensor, *state: tuple[Tensor, ...]) -> Any:

@@ -13,11 +13,12 @@ from torch import Tensor, nn
 
 from foxhunt_lit.compute import streams
 from foxhunt_lit.compute.capture import Compile, Phase, capture, choose_path, compiled
+from foxhunt_lit.compute.optimiser import adam_kernel, adam_step
 from foxhunt_lit.data.datamodule import pick_within
 from foxhunt_lit.forecasters.descent import Descent, Pace, flat_weights
 from foxhunt_lit.forecasters.forecaster import Forecaster, ForecastSettings
 from foxhunt_lit.forecasters.heads import Head, QuantileHead
-from foxhunt_lit.forecasters.layers import Block
+from foxhunt_lit.forecasters.layers import Block, Fusible
 from foxhunt_lit.settings import Count, Flag, Fraction, NonNegative, Positive
 from foxhunt_lit.training.trader import Kept
 
@@ -44,6 +45,7 @@ class NeuralSettings(ForecastSettings):
     averaging: BelowOne = 0.99
     patience: Count | None = 10
     compile: Compile = "auto"
+    kernels: Flag = True
 
     @model_validator(mode="after")
     def _heads_divide_the_width(self) -> Self:
@@ -108,6 +110,9 @@ class Neural(Forecaster):
     def updates_per_epoch(self) -> int:
         return -(-self.settings.steps_per_epoch // self.settings.batch_size)
 
+    def kernels_for_settings(self) -> tuple[tuple[str, ...], str | None]:
+        return ("optimiser",), None
+
     def choose_path(self, device: torch.device, epochs: int, folds: int) -> str:
         # Compiling saves more on each update of a large network.
         settings = self.settings
@@ -123,6 +128,8 @@ class Neural(Forecaster):
         for module in network.modules():
             if isinstance(module, Block):
                 module.recompute = settings.recompute
+            if isinstance(module, Fusible):
+                module.fused = module.kernel in self.kernels
         # In a list, Lightning neither saves it nor moves it: the shelf holds every member's weights.
         self._network = [network.to(self.home)]
         pace = Pace(settings.lr, settings.weight_decay, settings.sparsity, settings.max_grad_norm, settings.averaging)
@@ -162,7 +169,8 @@ class Neural(Forecaster):
         descent, fused = self._descent, self.path == "compiled graphs"
         self._forward = compiled(self.body.forward, whole=False) if fused else self.body.__call__
         losses = [partial(self.loss, rows) for rows in self._batch.split(self.settings.micro_batch or len(self._batch))]
-        self._update: Phase = partial(descent.update, losses, compiled(Descent.descend) if fused else Descent.descend)
+        step = adam_kernel() if "optimiser" in self.kernels else compiled(adam_step) if fused else adam_step
+        self._update: Phase = partial(descent.update, losses, step)
         self._network[0].train()
         if self.path != "eager":
             (self._update,) = capture([self._update], [descent.updates])

@@ -5,6 +5,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+MOST_PINNED_BYTES = 2 * 10**9
+
 
 class Shelf(torch.nn.Module):
     """Tensors with a leading member axis. They are saved with the model, but stay on the host when it moves.
@@ -19,6 +21,13 @@ class Shelf(torch.nn.Module):
     def put(self, **tensors: Tensor) -> None:
         for name, tensor in tensors.items():
             self.register_buffer(name, tensor.cpu())
+
+    def pin(self) -> None:
+        """A card copies pinned memory several times as fast. A large shelf stays as it is, and can be paged out."""
+        if sum(tensor.nbytes for tensor in self.buffers()) <= MOST_PINNED_BYTES:
+            for name, tensor in list(self.named_buffers()):
+                if tensor.nbytes >= 2**20:
+                    self.register_buffer(name, tensor.pin_memory())
 
     def __getitem__(self, name: str) -> Tensor:
         return self.get_buffer(name)

@@ -1,6 +1,6 @@
 """The Temporal Fusion Transformer (Lim, Arik, Loeff and Pfister 2021)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from foxhunt_lit.data.features import CYCLES
-from foxhunt_lit.forecasters.forecaster import Window
+from foxhunt_lit.forecasters.forecaster import AT_ONCE, Window
 from foxhunt_lit.forecasters.heads import QuantileHead
-from foxhunt_lit.forecasters.layers import BRISK, Block, InputGate, readout, recur
+from foxhunt_lit.forecasters.layers import BRISK, LSTM, Block, Fusible, InputGate, readout, recur
 from foxhunt_lit.forecasters.neural import Epoch, Neural, NeuralSettings, Width
 from foxhunt_lit.forecasters.outcomes import by_member
 from foxhunt_lit.settings import Count, NonNegative
@@ -49,8 +49,30 @@ def _matrices(*shape: int, inputs: int) -> nn.Parameter:
     return nn.Parameter(torch.empty(shape).uniform_(-(inputs**-0.5), inputs**-0.5))
 
 
-class VariableNetworks(Block):
+def spread_values(kind: torch.dtype, values: Tensor, slope: Tensor, offset: Tensor) -> Tensor:
+    """[sample, variable] -> each variable's first hidden layer, [variable, sample, width]."""
+    return functional.elu(torch.addcmul(offset.to(kind), values.T[..., None].to(kind), slope), inplace=True)
+
+
+def mix_variables(gates: Tensor, *numbers: Tensor) -> Tensor:
+    """Gates each variable's network, adds its embedding, normalises, and sums by weight: [sample, width]."""
+    values, weights, bias, slope, offset, gain = (each.to(gates.dtype) for each in numbers)
+    # Autocast would widen the largest tensors of the model to float32 here.
+    with torch.autocast(gates.device.type, enabled=False):
+        skipped = torch.addcmul(functional.glu(gates.add_(bias)) + offset, values.T[..., None], slope)
+        return (functional.layer_norm(skipped, skipped.shape[-1:]) * gain * weights.T[..., None]).sum(0)
+
+
+def _kernels() -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
+    from foxhunt_lit.compute.kernels import variables
+
+    return variables.spread, variables.mix
+
+
+class VariableNetworks(Block, Fusible):
     """A gated residual network for each variable, all run as batched products."""
+
+    kernel = "variables"
 
     def __init__(self, variables: int, width: int, dropout: float) -> None:
         super().__init__()
@@ -72,16 +94,11 @@ class VariableNetworks(Block):
         """[sample, variable] twice -> the weighted sum of the `own` variables' outputs, [sample, width]."""
         # A linear layer on a linear embedding of one number is again one, so the first product is not per sample.
         slope, offset = (self.embedding()[own] @ self.first[own]).chunk(2, 1)
-        kind = slope.dtype
-        value, weight = (each.T[own, :, None].to(kind) for each in (values, weights))
-        hidden = functional.elu(torch.addcmul((offset + self.first_bias[own]).to(kind), value, slope), inplace=True)
+        spread, mix = _kernels() if self.fused else (spread_values, mix_variables)
+        hidden = spread(slope.dtype, values[:, own], slope, offset + self.first_bias[own])
         hidden = self.dropout(torch.baddbmm(self.second_bias[own], hidden, self.second[own]))
-        gated = functional.glu(torch.baddbmm(self.gate_bias[own], hidden, self.gate[own]))
-        # Autocast would widen the largest tensors of the model to float32 here.
-        with torch.autocast(values.device.type, enabled=False):
-            skipped = torch.addcmul(gated + self.offset[own].to(kind), value, self.slope[own].to(kind))
-            normal = functional.layer_norm(skipped, skipped.shape[-1:])
-            mixed = (normal * self.norm_gain[own].to(kind) * weight).sum(0)
+        parameters = (each[own] for each in (self.gate_bias, self.slope, self.offset, self.norm_gain))
+        mixed = mix(torch.bmm(hidden, self.gate[own]), values[:, own], weights[:, own], *parameters)
         return mixed + weights[:, own] @ self.norm_bias[own, 0]
 
 
@@ -157,7 +174,7 @@ class TemporalFusion(nn.Module):
         self.contexts = nn.ModuleList(GatedResidualNetwork(width, dropout) for _ in range(4))
         self.observed = VariableSelection(features, width, dropout)
         self.known = VariableSelection(len(KNOWN), width, dropout)
-        self.encoder, self.decoder = (nn.LSTM(width, width, batch_first=True) for _ in range(2))
+        self.encoder, self.decoder = (LSTM(width) for _ in range(2))
         self.after_lstm, self.after_attention, self.last = (GatedSkip(width, width, dropout) for _ in range(3))
         self.enrich = GatedResidualNetwork(width, dropout, context=True)
         self.attention = InterpretableAttention(width, settings.heads)
@@ -169,10 +186,15 @@ class TemporalFusion(nn.Module):
     def forward(self, past: Tensor, ahead: Tensor, symbol: Tensor) -> Tensor:
         return self.explain(past, ahead, symbol).output
 
-    def explain(self, past: Tensor, ahead: Tensor, symbol: Tensor) -> Explained:
+    def explain(self, past: Tensor, ahead: Tensor, symbol: Tensor, bars: Tensor | None = None) -> Explained:
+        """`bars`, [batch, time], names each step's bar. Windows that overlap then share the work of selection."""
         static = self.static(symbol)
         for_selection, for_enrichment, hidden, cell = (network(static) for network in self.contexts)
-        observed, observed_weights = self.observed(self.gate(past), for_selection)
+        observed, observed_weights = (
+            self.observed(self.gate(past), for_selection)
+            if bars is None
+            else self._select_once(past, for_selection, bars)
+        )
         known, known_weights = self.known(ahead, for_selection)
 
         encoded, state = recur(self.encoder, observed, (hidden[None], cell[None]))
@@ -185,6 +207,17 @@ class TemporalFusion(nn.Module):
         output = self.readout(self.last(fused, local.index_select(1, self.steps))) + self.horizon_bias
         return Explained(output, observed_weights, known_weights, attention)
 
+    def _select_once(self, past: Tensor, context: Tensor, bars: Tensor) -> tuple[Tensor, ...]:
+        distinct, which = bars.unique(return_inverse=True)
+        places = torch.arange(bars.numel(), device=bars.device)
+        first = torch.zeros_like(distinct).scatter_reduce_(0, which.flatten(), places, "amin", include_self=False)
+        at_once = max(AT_ONCE[past.device.type] // (past.shape[-1] * context.shape[-1]), 1)
+        parts = [
+            self.observed(self.gate(past.flatten(0, 1)[some, None]), context[some // bars.shape[1]])
+            for some in first.split(at_once)
+        ]
+        return tuple(torch.cat(each)[which, 0] for each in zip(*parts, strict=True))
+
 
 class TFT(Neural):
     """The symbol is its static input, the calendar its known future, and the features are observed."""
@@ -193,7 +226,12 @@ class TFT(Neural):
 
     @property
     def window_size(self) -> int:
-        return self.settings.window * len(self.windows.names) * self.settings.width
+        settings = self.settings
+        return max(
+            settings.window * len(self.windows.names),
+            2 * settings.window * settings.width,
+            len(KNOWN) * settings.horizons[-1] * settings.width,
+        )
 
     def make_body(self, features: int, horizons: int) -> nn.Module:
         return TemporalFusion(features, len(self.windows.symbols), self.settings.horizons, self.settings)
@@ -201,6 +239,17 @@ class TFT(Neural):
     def inputs(self, rows: Tensor) -> tuple[Tensor, ...]:
         windows = self.windows
         return windows.past(rows), windows.calendar_ahead(rows, self.settings.horizons[-1]), windows.symbol(rows)
+
+    def kernels_for_settings(self) -> tuple[tuple[str, ...], str | None]:
+        return (*super().kernels_for_settings()[0], "variables", "lstm"), None
+
+    def predict(self, rows: Tensor) -> dict[str, Tensor]:
+        return self.head.forecast(self._explain(rows).output, self.atoms)
+
+    def _explain(self, rows: Tensor) -> Explained:
+        assert isinstance(self.body, TemporalFusion)
+        past, ahead, symbol = self.inputs(rows)
+        return self.body.explain(past, ahead, symbol, self.windows.bars(rows))
 
     def findings(self) -> Findings:
         findings, names, horizons = super().findings(), self.windows.names, self.settings.horizons
@@ -218,11 +267,10 @@ class TFT(Neural):
 
     def _mean_weights(self, member: int) -> list[np.ndarray]:
         """The selection weights and the attention, over the member's test period."""
-        body, rows = self.body, self.rows("test", self.members[member].fold)
-        assert isinstance(body, TemporalFusion)
+        rows = self.rows("test", self.members[member].fold)
 
         def totals(batch: Tensor) -> tuple[Tensor, Tensor]:
-            _, observed, known, attention = body.explain(*self.inputs(batch))
+            _, observed, known, attention = self._explain(batch)
             return torch.cat([observed.mean(1), known.mean(1)], 1).sum(0), attention.sum(0).flatten()
 
         parts = zip(*self.in_batches(totals, rows), strict=True)

@@ -36,6 +36,11 @@ class Windows:
         """[batch] -> [batch, time, feature]."""
         return self._gather(rows, self._offsets[self.symbol(rows)])
 
+    def bars(self, rows: Tensor) -> Tensor:
+        """The row of each step, [batch, time]. The empty steps before a symbol's first bar share a negative one."""
+        symbol, steps = self.symbol(rows)[:, None], rows[:, None] + self._back
+        return torch.where(steps >= self._offsets[symbol], steps, -1 - symbol)
+
     def gaps(self, rows: Tensor) -> Tensor:
         """The time from the bar before to each bar, in usual gaps: [batch, time]."""
         symbol = self.symbol(rows)[:, None]

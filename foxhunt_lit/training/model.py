@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from foxhunt_lit.compute.clock import PhaseClock
+from foxhunt_lit.compute.kernels import why_no_kernels
 from foxhunt_lit.compute.optimiser import StepCounter
 from foxhunt_lit.data.datamodule import Period, WalkForward
 from foxhunt_lit.errors import InputError
@@ -64,7 +65,11 @@ class Model(lightning.LightningModule, ABC):
     """The settings that take a list, with a value for each trial."""
     trades = True
     path: str
-    """How its steps run: eager, graphs, or compiled graphs."""
+    """How its steps run: eager, compiled, graphs, or compiled graphs."""
+    kernels: tuple[str, ...] = ()
+    """The steps for which kernels stand in."""
+    held_back_by: str | None = None
+    """Why a faster way was not taken."""
     best_epoch: Tensor
     """By member; -1 for one that has no usable weights."""
     market: MarketEnvironment
@@ -89,6 +94,17 @@ class Model(lightning.LightningModule, ABC):
 
     @abstractmethod
     def choose_path(self, device: torch.device, epochs: int, folds: int) -> str: ...
+
+    def kernels_for_settings(self) -> tuple[tuple[str, ...], str | None]:
+        """The kernels that cover its settings and, if it has others, why they do not."""
+        return (), None
+
+    def choose_kernels(self, device: torch.device) -> tuple[tuple[str, ...], str | None]:
+        covered, why_not_others = self.kernels_for_settings()
+        if not covered:
+            return (), None
+        obstacle = why_no_kernels(device) if getattr(self.settings, "kernels", True) else "model.kernels=false"
+        return ((), obstacle) if obstacle else (covered, why_not_others)
 
     @abstractmethod
     def allocate(self) -> None:
@@ -161,6 +177,7 @@ class Model(lightning.LightningModule, ABC):
         self.data, folds = (self.features(data), len(data.folds)) if data else (data, 1)
         self.members = [Member(*member) for member in product(range(self.trials), range(folds), self.seeds)]
         self.path = self.choose_path(device, epochs, folds)
+        self.kernels, self.held_back_by = self.choose_kernels(device)
         self.clock, self.history = PhaseClock(device), []
         self._seconds: dict[str, float] = {}
         self.allocate()
@@ -250,7 +267,7 @@ class Model(lightning.LightningModule, ABC):
             checkpoint |= {key: model.data.state_dict() for key, model in models.items()}
         checkpoint["finished"] = self.finished
         for key, model in self._histories().items():
-            checkpoint[key] = [readings.packed() for readings in model.history]
+            checkpoint[key] = [readings.packed for readings in model.history]
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         for key, model in self._histories().items():

@@ -1,9 +1,11 @@
 """What the host learns about a pack, once an epoch."""
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -40,12 +42,17 @@ class Readings:
         means = {name: values[members] for name, values in self.means.items()}
         return Readings(self.epoch, means, self.healthy[members], self.seconds)
 
-    def packed(self) -> dict[str, Any]:
-        """Plain lists for a checkpoint, which is slow to save when it holds thousands of small tensors."""
+    @cached_property
+    def packed(self) -> str:
+        """JSON text for a checkpoint, which is slow to save when it holds thousands of small tensors or numbers."""
         means = {name: values.tolist() for name, values in self.means.items()}
-        return {"epoch": self.epoch, "means": means, "healthy": self.healthy.tolist(), "seconds": self.seconds}
+        return json.dumps(
+            {"epoch": self.epoch, "means": means, "healthy": self.healthy.tolist(), "seconds": self.seconds}
+        )
 
     @staticmethod
-    def unpacked(packed: dict[str, Any]) -> "Readings":
-        means = {name: torch.tensor(values) for name, values in packed["means"].items()}
-        return Readings(packed["epoch"], means, torch.tensor(packed["healthy"]), packed["seconds"])
+    def unpacked(packed: str | dict[str, Any]) -> "Readings":
+        """Checkpoints of format 1 hold the same fields, as plain data."""
+        fields = json.loads(packed) if isinstance(packed, str) else packed
+        means = {name: torch.tensor(values) for name, values in fields["means"].items()}
+        return Readings(fields["epoch"], means, torch.tensor(fields["healthy"]), fields["seconds"])

@@ -17,8 +17,8 @@ SUPPLIED_BY_THE_RUN = ("seeds", "market", "environment")
 def model_class(path: str, key: str) -> type[Model]:
     """`key` is the setting that gave the path."""
     kind = imported(path, key)
-    if not (isinstance(kind, type) and issubclass(kind, Model)):
-        raise InputError(f"{key}={path} is not a model.")
+    if not (isinstance(kind, type) and issubclass(kind, Model)) or inspect.isabstract(kind):
+        raise InputError(f"{key}={path} is not a model, or lacks a method that one must have.")
     return kind
 
 

@@ -4,7 +4,8 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 
 from foxhunt_lit import PPO, InputError
 from foxhunt_lit.agents import categorical
-from foxhunt_lit.agents.ppo import advantages, explained_variance
+from foxhunt_lit.agents.ppo import explained_variance
+from foxhunt_lit.agents.ppo_steps import advantages
 from foxhunt_lit.compute import streams
 from tests.making import fit, small_data, tiny_ppo
 
@@ -125,6 +126,9 @@ def test_the_compiled_functions_trace_whole_and_agree(monkeypatch):
 def test_only_a_long_job_on_a_capable_card_compiles(monkeypatch):
     card = torch.device("cuda")
     monkeypatch.setattr("foxhunt_lit.compute.capture.why_not_compile", lambda _: None)
+    monkeypatch.setattr("foxhunt_lit.training.model.why_no_kernels", lambda _: None)
+    assert PPO(compile=True).choose_path(card, 5000, 1) == "graphs"
+    monkeypatch.setattr("foxhunt_lit.training.model.why_no_kernels", lambda _: "there is no C compiler")
     assert [PPO().choose_path(card, epochs, 1) for epochs in (20, 5000)] == ["graphs", "compiled graphs"]
     monkeypatch.setattr("foxhunt_lit.compute.capture.why_not_compile", lambda _: "Triton is not installed")
     assert PPO().choose_path(card, 5000, 1) == "graphs"

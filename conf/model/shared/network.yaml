@@ -14,3 +14,4 @@ max_grad_norm: 1.0
 averaging: 0.99 # forecasts come from a moving average of the weights
 patience: 10 # validations with no improvement before a member stops; or null
 compile: auto # on CUDA, when the job is long enough to repay it; or true, or false
+kernels: true # on CUDA with Triton

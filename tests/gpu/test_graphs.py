@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from foxhunt_lit import DQN
-from tests.making import NETWORKS, TINY, fit, model_of, small_data, tiny_network, tiny_ppo
+from tests.making import MODELS, NETWORKS, TINY, fit, model_of, net_return, small_data, smallest, tiny_network, tiny_ppo
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -31,7 +31,7 @@ class ForbidSync(lightning.Callback):
 
 @pytest.mark.parametrize(("compiled", "actions"), [(False, "target"), (False, "all"), (True, "all")])
 def test_an_epoch_never_waits_for_the_host_and_agrees_with_the_cpu(compiled, actions):
-    options = {"seeds": (0, 1), "actions": actions, "lr": 1e-4}
+    options = {"seeds": (0, 1), "actions": actions, "lr": 1e-4, "kernels": not compiled}
     watch = ForbidSync()
     on_gpu = fit(tiny_ppo(compile=compiled, **options), small_data(symbols=2), accelerator="cuda", callbacks=[watch])
     on_cpu = fit(tiny_ppo(**options), small_data(symbols=2))
@@ -122,3 +122,17 @@ def test_recomputing_inside_a_graph_keeps_the_dropout_of_the_first_pass():
     )
     moments = [model.shelf["descent"][:, 1].flatten() for model in (kept, again)]
     assert torch.cosine_similarity(*moments, dim=0) > 0.999
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
+def test_it_trains_validates_and_predicts_on_the_gpu(name, precision):
+    """Capturing a graph fails on any tensor that is left on the host, and so does mixing devices outside one."""
+    for symbols in (1, 2):
+        data = small_data(symbols=symbols, strength=0.6, memory=3)
+        model = fit(smallest(name), data, accelerator="cuda", precision=precision)
+        assert "graphs" in model.path or name == "linear"
+        assert model.history[-1].healthy.all()
+        assert model.plan("test").is_cuda
+        assert np.isfinite(net_return(model))
+        assert all(table.num_rows for table in model.findings().tables.values())

@@ -1,0 +1,114 @@
+"""`adam_step` in two launches, and `MLP.shrink_inputs` in one."""
+
+import math
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from foxhunt_lit.compute import optimiser
+from foxhunt_lit.compute.optimiser import AdamState
+
+BETA1, BETA2 = tl.constexpr(optimiser.BETA1), tl.constexpr(optimiser.BETA2)
+LOG_BETA1, LOG_BETA2 = tl.constexpr(math.log(optimiser.BETA1)), tl.constexpr(math.log(optimiser.BETA2))
+EPSILON, TRICKLE = tl.constexpr(optimiser.EPSILON), tl.constexpr(optimiser.TRICKLE)
+BLOCK = tl.constexpr(1024)
+# Each block of a step adds up this many partial sums for itself, which saves a launch.
+MOST_PARTS = 512
+
+
+@triton.jit
+def _squares(gradient: tl.tensor, updates: tl.tensor, sums: tl.tensor, size: tl.constexpr, span: tl.constexpr) -> None:
+    """Also copies the count of updates to the end of `sums`, where the step can read it while it writes the new one."""
+    part, member, parts = tl.program_id(0), tl.program_id(1).to(tl.int64), tl.num_programs(0)
+    total = tl.zeros((BLOCK,), tl.float32)
+    for first in range(0, span, BLOCK):
+        place = part * span + first + tl.arange(0, BLOCK)
+        values = tl.load(gradient + member * size + place, place < size, 0.0)
+        total += values * values
+    sums += member * (parts + 1)
+    tl.store(sums + part, tl.sum(total))
+    tl.store(sums + parts, tl.load(updates + member), part == 0)
+
+
+@triton.jit
+def _step(
+    state: AdamState,
+    gradient: tl.tensor,
+    sums: tl.tensor,
+    norms: tl.tensor,
+    rates: tl.tensor,
+    decays: tl.tensor,
+    max_norms: tl.tensor,
+    decaying: tl.tensor | None,
+    size: tl.constexpr,
+    parts: tl.constexpr,
+    padded_parts: tl.constexpr,
+) -> None:
+    block, member = tl.program_id(0), tl.program_id(1).to(tl.int64)
+    column = block * BLOCK + tl.arange(0, BLOCK)
+    place, real, part = member * size + column, column < size, tl.arange(0, padded_parts)
+    slope, weights = tl.load(gradient + place, real), tl.load(state.weights + place, real)
+    momentum, variance = tl.load(state.momentum + place, real), tl.load(state.variance + place, real)
+
+    norm = tl.sqrt(tl.sum(tl.load(sums + member * (parts + 1) + part, part < parts, 0.0)))
+    finite = norm < float("inf")
+    healthy = tl.load(state.healthy + member) & finite
+    updates = tl.load(sums + member * (parts + 1) + parts) + healthy.to(tl.float32)
+    rate, decay = tl.where(healthy, tl.load(rates + member), 0.0), tl.load(decays + member)
+    if decaying is not None:
+        decay = tl.where(tl.load(decaying + column, real), decay, 0.0)
+
+    slope = tl.where(finite, slope * tl.minimum(tl.load(max_norms + member) / (norm + 1e-6), 1.0), 0.0) + TRICKLE
+    momentum += (1 - BETA1) * (slope - momentum)
+    variance += (1 - BETA2) * (slope * slope - variance)
+    count = tl.maximum(updates, 1.0)
+    stride = rate * tl.sqrt(1 - tl.exp(count * LOG_BETA2)) / (1 - tl.exp(count * LOG_BETA1))
+    weights = weights * (1 - rate * decay) - stride * momentum / (tl.sqrt(variance) + EPSILON)
+    tl.store(state.weights + place, weights, real)
+    tl.store(state.momentum + place, momentum, real)
+    tl.store(state.variance + place, variance, real)
+    if block == 0:
+        tl.store(state.healthy + member, healthy)
+        tl.store(state.updates + member, updates)
+        tl.store(norms + member, norm)
+
+
+def adam_step(
+    state: AdamState, gradient: Tensor, rate: Tensor, decay: Tensor, max_norm: Tensor, decaying: Tensor | None = None
+) -> Tensor:
+    members, size = gradient.shape
+    span = BLOCK.value * triton.cdiv(size, BLOCK.value * MOST_PARTS)
+    parts, gradient = triton.cdiv(size, span), gradient.contiguous()
+    sums, norms = gradient.new_empty(members, parts + 1), gradient.new_empty(members)
+    _squares[parts, members](gradient, state.updates, sums, size, span)
+    _step[triton.cdiv(size, BLOCK.value), members](
+        state, gradient, sums, norms, rate, decay, max_norm, decaying, size, parts, triton.next_power_of_2(parts)
+    )
+    return norms
+
+
+@triton.jit
+def _shrink(
+    weights: tl.tensor,
+    pulls: tl.tensor,
+    size: tl.constexpr,
+    apart: tl.constexpr,
+    inputs: tl.constexpr,
+    width: tl.constexpr,
+    padded_width: tl.constexpr,
+) -> None:
+    column, unit = tl.program_id(0) * 16 + tl.arange(0, 16)[None, :], tl.arange(0, padded_width)[:, None]
+    member, real = tl.program_id(1).to(tl.int64), (column < inputs) & (unit < width)
+    first = weights + member * size + tl.program_id(2) * apart + unit * inputs + column
+    matrix = tl.load(first, real, 0.0)
+    kept = 1 - tl.load(pulls + member) * tl.rsqrt(tl.sum(matrix * matrix, 0) / width + 1e-20)
+    tl.store(first, matrix * tl.maximum(kept, 0.0)[None, :], real)
+
+
+def shrink_inputs(weights: Tensor, pull: Tensor, inputs: int, width: int, networks: int = 1, apart: int = 0) -> None:
+    """For several networks in each row of `weights`, whose starts are `apart`."""
+    members, size = weights.shape
+    _shrink[triton.cdiv(inputs, 16), members, networks](
+        weights, pull, size, apart, inputs, width, triton.next_power_of_2(width)
+    )

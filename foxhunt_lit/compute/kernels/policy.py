@@ -1,0 +1,195 @@
+"""An actor and a critic of two hidden layers, looking at the market. Observations are made where they are used."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from foxhunt_lit.data import datamodule
+
+FEATURE_LIMIT = tl.constexpr(datamodule.FEATURE_LIMIT)
+# Each part of an action after the first has this many choices.
+STYLES = tl.constexpr(3)
+# Samples in a program.
+TILE = 64
+
+
+@dataclass(frozen=True)
+class Shape:
+    """All that a kernel is compiled for. A member's row of weights is the actor's and then the critic's."""
+
+    features: int
+    holdings: int
+    width: int
+    targets: int
+    parts: int
+    actor_size: int
+    size: int
+    relu: bool
+    bf16: bool
+
+    @property
+    def inputs(self) -> int:
+        return self.features + self.holdings
+
+    @property
+    def choices(self) -> int:
+        return self.targets + STYLES.value * (self.parts - 1)
+
+    @property
+    def input_block(self) -> int:
+        return min(_padded(self.inputs), 32)
+
+    @property
+    def unit_block(self) -> int:
+        return min(self.padded_width, 64)
+
+    @property
+    def padded_width(self) -> int:
+        return _padded(self.width)
+
+    @property
+    def padded_choices(self) -> int:
+        return _padded(self.choices)
+
+    @property
+    def padded_units(self) -> int:
+        """In all three layers."""
+        return 2 * self.padded_width + self.padded_choices
+
+    @property
+    def second(self) -> int:
+        """Where a network's second matrix starts."""
+        return (self.inputs + 1) * self.width
+
+    @property
+    def last(self) -> int:
+        return self.second + (self.width + 1) * self.width
+
+
+def _padded(count: int) -> int:
+    return max(triton.next_power_of_2(count), 16)
+
+
+class Sight(NamedTuple):
+    """The features, [row, feature], and each member's scaler."""
+
+    features: Tensor
+    mean: Tensor
+    gain: Tensor
+
+
+@triton.jit
+def product(left: tl.tensor, right: tl.tensor, total: tl.tensor | None, shape: tl.constexpr) -> tl.tensor:
+    if shape.bf16:
+        return tl.dot(left.to(tl.bfloat16), right.to(tl.bfloat16), total)
+    else:  # noqa: RET505 - Triton compiles whatever follows a return
+        return tl.dot(left, right, total)
+
+
+@triton.jit
+def matrix(
+    start: tl.tensor, output: tl.tensor, column: tl.tensor, outputs: tl.tensor, inputs: tl.constexpr
+) -> tl.tensor:
+    """Part of a layer's weights, padded with zeros. The two indices broadcast, and so choose its orientation."""
+    return tl.load(start + output * inputs + column, (output < outputs) & (column < inputs), 0.0)
+
+
+@triton.jit
+def observe(
+    sight: Sight, member: tl.tensor, row: tl.tensor, holding: tl.tensor, column: tl.tensor, shape: tl.constexpr
+) -> tl.tensor:
+    """Some columns of `MarketEnvironment.observe`: [sample, column]."""
+    own, feature = member * shape.features + column, column < shape.features
+    raw = tl.load(sight.features + (row.to(tl.int64)[:, None] - 1) * shape.features + column, feature[None, :], 0.0)
+    scaled = (raw - tl.load(sight.mean + own, feature, 0.0)) * tl.load(sight.gain + own, feature, 0.0)
+    scaled = tl.minimum(tl.maximum(scaled, -FEATURE_LIMIT), FEATURE_LIMIT)
+    return tl.where(column[None, :] == shape.features + holding[:, None], 1.0, scaled)
+
+
+@triton.jit
+def _activate(signal: tl.tensor, shape: tl.constexpr) -> tl.tensor:
+    # Unlike a maximum this lets NaN through, for the guard to see.
+    return tl.where(signal < 0, 0.0, signal) if shape.relu else 2 * tl.sigmoid(2 * signal) - 1
+
+
+@triton.jit
+def forward(
+    network: tl.tensor,
+    outputs: tl.tensor,
+    sight: Sight,
+    member: tl.tensor,
+    row: tl.tensor,
+    holding: tl.tensor,
+    kept: tl.tensor | None,
+    batch: tl.constexpr,
+    shape: tl.constexpr,
+) -> tl.tensor:
+    """[sample, output]. `kept`, [sample, 1], says where to leave both hidden layers, as [unit, batch] each."""
+    unit, choice = tl.arange(0, shape.padded_width), tl.arange(0, shape.padded_choices)
+    first = tl.zeros((row.shape[0], unit.shape[0]), tl.float32)
+    for start in range(0, shape.inputs, shape.input_block):
+        column = start + tl.arange(0, shape.input_block)
+        weights = matrix(network, unit[None, :], column[:, None], shape.width, shape.inputs)
+        first = product(observe(sight, member, row, holding, column, shape), weights, first, shape)
+    first = _activate(first + tl.load(network + shape.second - shape.width + unit, unit < shape.width, 0.0), shape)
+    if kept is not None:
+        tl.store(kept + unit * batch, first)
+
+    # The whole second layer at once would not fit in registers.
+    output = tl.zeros((row.shape[0], choice.shape[0]), tl.float32)
+    for start in range(0, shape.padded_width, shape.unit_block):
+        some = start + tl.arange(0, shape.unit_block)
+        weights = matrix(network + shape.second, some[None, :], unit[:, None], shape.width, shape.width)
+        bias = tl.load(network + shape.last - shape.width + some, some < shape.width, 0.0)
+        second = _activate(product(first, weights, None, shape) + bias, shape)
+        if kept is not None:
+            tl.store(kept + (shape.padded_width + some) * batch, second)
+        weights = matrix(network + shape.last, choice[None, :], some[:, None], outputs, shape.width)
+        output = product(second, weights, output, shape)
+    return output + tl.load(network + shape.last + outputs * shape.width + choice, choice < outputs, 0.0)
+
+
+@triton.jit
+def choices_of(part: tl.constexpr, shape: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """Each output's index within one part of the action, and whether it belongs to that part: [1, choice]."""
+    index, count = tl.arange(0, shape.padded_choices)[None, :], shape.targets
+    if part > 0:
+        index, count = index - shape.targets - STYLES * (part - 1), STYLES
+    return index, (index >= 0) & (index < count)
+
+
+@triton.jit
+def log_softmax(logits: tl.tensor, own: tl.tensor) -> tl.tensor:
+    """Over the outputs marked `own`. The others come out as zero."""
+    logits = tl.where(own, logits, -float("inf"))
+    logits -= tl.max(logits, 1)[:, None]
+    return tl.where(own, logits - tl.log(tl.sum(tl.exp(logits), 1))[:, None], 0.0)
+
+
+@triton.jit
+def _values(
+    weights: tl.tensor,
+    sight: Sight,
+    seen: tl.tensor,
+    result: tl.tensor,
+    samples: tl.constexpr,
+    shape: tl.constexpr,
+    tile: tl.constexpr,
+) -> None:
+    sample, member = tl.program_id(0) * tile + tl.arange(0, tile), tl.program_id(1).to(tl.int64)
+    place, real = member * samples + sample, sample < samples
+    row, holding = tl.load(seen + 2 * place, real, 1), tl.load(seen + 2 * place + 1, real, 0)
+    outputs = forward(weights + member * shape.size + shape.actor_size, 1, sight, member, row, holding, None, 0, shape)
+    tl.store(result + place, tl.sum(outputs, 1), real)
+
+
+def values(weights: Tensor, sight: Sight, seen: Tensor, shape: Shape) -> Tensor:
+    """The critic's, of each row and holding: [member, sample, 2] -> [member, sample]."""
+    members, samples, _ = seen.shape
+    result = torch.empty(members, samples, device=weights.device)
+    _values[triton.cdiv(samples, TILE), members](weights, sight, seen, result, samples, shape, TILE, num_stages=1)
+    return result

@@ -1,0 +1,214 @@
+"""Each kernel against its plain function: on a card if there is one, and otherwise in Triton's interpreter."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from foxhunt_lit import PPO, Folds, Market, Synthetic, WalkForward
+from foxhunt_lit.agents.ppo_steps import PlainSteps, carry_back
+from foxhunt_lit.compute import optimiser, streams
+from foxhunt_lit.compute.network import MLP
+from foxhunt_lit.data.datamodule import Scaler
+from foxhunt_lit.forecasters.layers import LSTM
+from foxhunt_lit.forecasters.tft import VariableNetworks
+from tests.making import TINY, fit, small_data, tiny_network, tiny_ppo
+
+pytest.importorskip("triton")
+from foxhunt_lit.compute.kernels import optimiser as optimiser_kernels
+from foxhunt_lit.compute.kernels import rollout
+
+ON_A_CARD = torch.cuda.is_available()
+DEVICE = torch.device("cuda:0" if ON_A_CARD else "cpu")
+# The interpreter multiplies in float32, and has no bf16.
+ROUNDING = {"32-true": 0.02, "bf16-mixed": 0.1} if ON_A_CARD else {"32-true": 1e-4}
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")
+
+WILD = Market(targets=(-40, 1, 40))
+CLOSING = Market(flat_at_close=True, session="09:00-12:00", carry_long=0.5)
+CONTRACTS = Market(contracts=2, multiplier=50.0, capital=1e5, tick_size=0.01)
+CASES = {
+    "defaults": ({"width": 32}, {}),
+    "widest, with every part of an action": ({"width": 128, "actions": "all", "market": CLOSING}, {"symbols": 2}),
+    "odd sizes": ({"width": 21, "activation": "tanh", "environments": 7, "batch_size": 28, "market": CONTRACTS}, {}),
+    "many features, and ruin": ({"width": 64, "market": WILD}, {"extra": 101, "volatility_bps": 300}),
+}
+
+
+@pytest.fixture(autouse=True)
+def kernels_anywhere(monkeypatch):
+    if not ON_A_CARD:
+        monkeypatch.setattr("foxhunt_lit.training.model.why_no_kernels", lambda _: None)
+
+
+def assert_near(found, wanted, share):
+    assert (found.double() - wanted.double()).norm() <= share * wanted.double().norm() + 1e-9
+
+
+def noise(seed, *shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(DEVICE)
+
+
+def prepared(case, precision):
+    """Two trials that differ in every number, part of the way through training; and the plain steps."""
+    settings, source = CASES[case]
+    source = {"bars": 1200} | source
+    count, history = source.pop("extra", 0), Synthetic(**source).load()
+    extra = {f"x{each}": np.random.default_rng(each).normal(size=1200) for each in range(count)}
+    data = WalkForward(
+        replace(history, symbols=tuple(replace(b, extra=b.extra | extra) for b in history.symbols)), Folds(count=1)
+    )
+    data.features, data.prices = data.features.to(DEVICE), data.prices.to(DEVICE)
+    data.scaler = Scaler(data.scaler.mean.to(DEVICE), data.scaler.gain.to(DEVICE))
+    numbers = {"clip": [0.05, 0.3], "value_weight": [0.2, 2.0], "entropy_bonus": [0.0, 0.5], "episode_length": 5}
+    model = PPO(**TINY | numbers | settings)
+    model.prepare(data, DEVICE, 2, precision)
+    assert model.kernels == ("optimiser", "rollout", "update")
+    weights = model.weights.detach()
+    weights += 0.05 * noise(0, *weights.shape)
+    return model, PlainSteps(model.market, model.networks, lambda function: function)
+
+
+@pytest.mark.parametrize("precision", ROUNDING)
+@pytest.mark.parametrize("case", CASES)
+def test_a_rollout_takes_the_plain_steps(case, precision):
+    model, plain = prepared(case, precision)
+    shape = (8, 2, sum(model.sizes), model.settings.environments)
+    # Far apart, so that rounding in the logits does not change a choice.
+    gumbels = noise(1, *shape).argsort(2).mul(30 if ON_A_CARD else 0.3).float().contiguous()
+    states, starts = (model.state.clone(), model.state.clone()), model.starts(7, 8)
+    found, wanted = (
+        steps.roll_out(model.weights.detach(), state, gumbels, starts)
+        for steps, state in zip((model._steps, plain), states, strict=True)
+    )
+    torch.testing.assert_close(*states, atol=1e-12, rtol=1e-12)
+    torch.testing.assert_close(model.market._observe(*found.observation.long().unbind(-1)), wanted.observation)
+    for name in ("action", "mattered", "reward", "terminated", "truncated"):
+        torch.testing.assert_close(getattr(found, name).double(), getattr(wanted, name).double(), atol=1e-12, rtol=0)
+    for name in ("log_prob", "value", "next_value"):
+        assert_near(getattr(found, name), getattr(wanted, name), ROUNDING[precision])
+    assert wanted.truncated.any()
+    assert wanted.terminated.any() == ("ruin" in case)
+
+
+@pytest.mark.parametrize("precision", ROUNDING)
+@pytest.mark.parametrize("case", CASES)
+def test_the_gradient_and_figures_are_autograds(case, precision):
+    model, plain = prepared(case, precision)
+    with torch.no_grad():
+        model.collect()
+    weights, experience = model.weights.detach(), model._experience
+    experience = experience._replace(log_prob=experience.log_prob + 0.3 * noise(2, len(experience.log_prob)))
+    seen = model.market._observe(*experience.observation.view(2, -1, 2).long().unbind(-1)).flatten(0, 1)
+    rows = model.minibatches(model.random_key(9))[1]
+    gradient, figures = model._steps.gradient(weights, experience, rows, model.numbers)
+    in_full = experience._replace(observation=seen, action=experience.action.long())
+    wanted, wanted_figures = plain.gradient(weights, in_full, rows, model.numbers)
+
+    pieces = [*model.networks.actor.pieces, *model.networks.critic.pieces]
+    for member in range(2):
+        for piece, other in zip(gradient[member].split(pieces), wanted[member].split(pieces), strict=True):
+            assert_near(piece, other, 3 * ROUNDING[precision])
+    torch.testing.assert_close(figures.mean(-1), wanted_figures, atol=ROUNDING[precision], rtol=ROUNDING[precision])
+    assert 0 < wanted_figures[-1].min() < 1
+
+
+def test_advantages_are_carried_back_as_in_the_plain_loop():
+    found, carried = noise(0, 3, 9, 40), noise(1, 3, 9, 40).clamp(0, 1)
+    wanted = found.clone()
+    rollout.carry_back(found, carried)
+    carry_back(wanted, carried)
+    torch.testing.assert_close(found, wanted)
+
+
+@pytest.mark.parametrize(("size", "masked"), [(37, False), (5000, True)])
+def test_adam_clips_decays_and_stops_each_member_as_the_plain_step_does(size, masked, monkeypatch):
+    monkeypatch.setattr(optimiser_kernels, "MOST_PARTS", 3)
+    numbers = torch.tensor([[1e-2, 0.1, 0.5], [1e-3, 0.0, 1e3], [1e-2, 1.0, 1.0]], device=DEVICE).T.contiguous()
+    decaying, results = noise(9, size) > 0 if masked else None, []
+    for step in (optimiser_kernels.adam_step, optimiser.adam_step):
+        zeros = [torch.zeros(3, each, device=DEVICE) for each in (size, size, 1)]
+        state, norms = optimiser.AdamState(noise(0, 3, size), *zeros, zeros[-1] == 0), []
+        for update in range(4):
+            gradient = noise(update + 1, 3, size)
+            gradient[2, -1] = torch.inf if update == 2 else 0
+            norms.append(step(state, gradient, *numbers[..., None], decaying))
+        results.append((*state, torch.stack(norms)))
+    torch.testing.assert_close(*results, atol=1e-5, rtol=2e-4)
+    assert state.updates[:, 0].tolist() == [4, 4, 2]
+
+
+def test_inputs_shrink_as_in_the_plain_step():
+    network, pull = MLP((37, 21, 3), "relu"), torch.tensor([[0.01], [0.22]], device=DEVICE)
+    found = torch.cat([network.initial(streams.derive(torch.arange(2), each), 1.0) for each in (0, 1)], 1).to(DEVICE)
+    wanted = found.clone()
+    optimiser_kernels.shrink_inputs(found, pull, 37, 21, 2, network.size)
+    for own in wanted.split(network.size, 1):
+        network.shrink_inputs(own, pull)
+    torch.testing.assert_close(found, wanted)
+    assert 0 < (wanted[1, :37] == 0).sum() < 37
+
+
+def assert_fusing_changes_nothing(module, run, inputs, share):
+    inputs, results = [each.requires_grad_() for each in inputs], []
+    for module.fused in (True, False):
+        outputs = run(*inputs)
+        loss = sum((each * noise(index, *each.shape)).sum() for index, each in enumerate(outputs))
+        results.append([*outputs, *torch.autograd.grad(loss, [*inputs, *module.parameters()])])
+    for found, wanted in zip(*results, strict=True):
+        assert_near(found, wanted, share)
+
+
+@pytest.mark.parametrize(("batch", "width"), [(3, 8), (19, 70)])
+def test_the_lstm_is_torchs_forward_and_back(batch, width):
+    torch.manual_seed(0)
+    layer = LSTM(width).to(DEVICE)
+
+    def run(inputs, *state):
+        outputs, state = layer(inputs, state)
+        return outputs, *state
+
+    inputs = [noise(3, batch, 3, width), noise(4, 1, batch, width), noise(5, 1, batch, width)]
+    assert_fusing_changes_nothing(layer, run, inputs, ROUNDING["32-true"])
+
+
+@pytest.mark.parametrize("precision", ROUNDING)
+@pytest.mark.parametrize(("samples", "width", "own"), [(70, 12, slice(0, 3)), (9, 256, slice(1, 3))])
+def test_the_variable_networks_are_the_plain_ones_forward_and_back(samples, width, own, precision):
+    torch.manual_seed(0)
+    networks = VariableNetworks(3, width, 0.0).to(DEVICE)
+    for index, each in enumerate(networks.parameters()):
+        each.data += 0.1 * noise(index, *each.shape)
+
+    @torch.autocast(DEVICE.type, torch.bfloat16, precision == "bf16-mixed")
+    def run(values, weights):
+        return [networks(values, weights, own)]
+
+    assert_fusing_changes_nothing(networks, run, [noise(1, samples, 3), noise(2, samples, 3)], ROUNDING[precision])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda **more: tiny_ppo(lr=[1e-4, 1e30], actions="all", steps_per_epoch=128, **more),
+        lambda **more: tiny_network("tft", batch_size=8, steps_per_epoch=16, window=2, horizons=[1], **more),
+    ],
+    ids=["ppo", "tft"],
+)
+def test_a_fit_with_kernels_follows_one_without(make):
+    data = WalkForward(Synthetic(bars=600).load(), Folds(count=1, validation=30, test=30))
+    fused, plain = (fit(make(kernels=each), data, accelerator=DEVICE.type) for each in (True, False))
+    assert (len(fused.kernels), plain.kernels, plain.held_back_by) == (3, (), "model.kernels=false")
+    assert fused.history[-1].healthy.tolist() == plain.history[-1].healthy.tolist()
+    for name in ("train/loss", "train/gradient_norm"):
+        assert_near(fused.history[-1].means[name][0], plain.history[-1].means[name][0], 10 * ROUNDING["32-true"])
+
+
+@pytest.mark.parametrize(
+    ("settings", "need"), [({"depth": 3}, "depth=2"), ({"width": 129}, "width"), ({"reward": "risk"}, "reward=net")]
+)
+def test_settings_beyond_the_kernels_take_the_general_steps_and_say_why(settings, need):
+    model = fit(tiny_ppo(steps_per_epoch=128, **settings), small_data(folds=1), 1, accelerator=DEVICE.type)
+    assert model.kernels == ("optimiser",)
+    assert need in model.held_back_by
