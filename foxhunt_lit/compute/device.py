@@ -3,13 +3,14 @@
 import ctypes
 import os
 import platform
-import shutil
-import subprocess
 import warnings
 from dataclasses import dataclass
 
 import torch
 
+from foxhunt_lit.compute import installation
+from foxhunt_lit.compute.cards import Cards
+from foxhunt_lit.compute.installation import Fault
 from foxhunt_lit.errors import InputError
 
 
@@ -26,18 +27,28 @@ def choose_device(accelerator: str, index: int = 0) -> Device:
     cpu = f"{torch.get_num_threads()} threads"
     if accelerator == "cpu":
         return Device("cpu", cpu)
-    if (obstacle := _gpu_obstacle(index)) is None:
-        return Device("cuda", torch.cuda.get_device_name(index), index)
+    with Cards() as seen:
+        cards, driver = list(seen.describe().values()), seen.driver_major
+    obstacle = cuda_obstacle(index)
+    if obstacle is None:
+        faults = installation.mixed(installation.loaded_libraries(), "loaded")
+    else:
+        faults = installation.misfits(driver, cards) if cards else []
+        faults = faults or [Fault(seen.fault or obstacle, "run `foxhunt doctor --require-gpu`")]
+    if not faults:
+        doubts = installation.mixed(installation.installed_libraries(), "installed")
+        return Device("cuda", torch.cuda.get_device_name(index), index, tuple(map(str, doubts)))
     if accelerator != "auto":
         raise InputError(
-            f"trainer.accelerator={accelerator}, but no GPU can be used: {obstacle}.\n"
-            "Install a CUDA build of torch that fits the driver, or pass trainer.accelerator=cpu."
+            f"trainer.accelerator={accelerator}, but no GPU can be used: {faults[0]}\nOr pass trainer.accelerator=cpu."
         )
-    unused = tuple(f"training on the CPU, though there is a card ({card}): {obstacle}." for card in _cards()[:1])
+    named = f" ({cards[0].name})" if cards else ""
+    unused = (f"training on the CPU, though there is a card{named}: {faults[0]}",) if cards or seen.fault else ()
     return Device("cpu", cpu, warnings=unused)
 
 
-def _gpu_obstacle(index: int) -> str | None:
+def cuda_obstacle(index: int) -> str | None:
+    """What torch itself finds when it tries a card."""
     if torch.version.cuda is None:
         return f"torch {torch.__version__} was built without CUDA"
     with warnings.catch_warnings(record=True) as complaints:
@@ -56,18 +67,6 @@ def _gpu_obstacle(index: int) -> str | None:
         except RuntimeError as error:
             return str(error).splitlines()[0]
     return None
-
-
-def _cards() -> list[str]:
-    """The cards that the driver knows of, whatever torch makes of them."""
-    if (tool := shutil.which("nvidia-smi")) is None:
-        return []
-    query = [tool, "--query-gpu=name", "--format=csv,noheader"]
-    try:
-        answer = subprocess.run(query, capture_output=True, text=True, timeout=10, check=False)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return [f"nvidia-smi failed: {error}"]
-    return answer.stdout.splitlines() if answer.returncode == 0 else []
 
 
 def tune_process(device: Device) -> None:
