@@ -18,9 +18,12 @@ if TYPE_CHECKING:
     from foxhunt_lit.errors import InputError
     from foxhunt_lit.forecasters.cfc import CfC
     from foxhunt_lit.forecasters.diffusion import Diffusion
+    from foxhunt_lit.forecasters.heads import QuantileHead
     from foxhunt_lit.forecasters.kan import KAN
+    from foxhunt_lit.forecasters.layers import InputGate
     from foxhunt_lit.forecasters.linear import Linear
     from foxhunt_lit.forecasters.mamba2 import Mamba2
+    from foxhunt_lit.forecasters.neural import Neural, NeuralSettings
     from foxhunt_lit.forecasters.tft import TFT
     from foxhunt_lit.forecasters.tggn import TGGN
     from foxhunt_lit.forecasters.tlob import TLOB
@@ -46,11 +49,15 @@ __all__ = [
     "Ensemble",
     "Folds",
     "InputError",
+    "InputGate",
     "KeepBest",
     "Linear",
     "Mamba2",
     "Market",
+    "Neural",
+    "NeuralSettings",
     "Predictor",
+    "QuantileHead",
     "Synthetic",
     "TradingEnv",
     "WalkForward",
@@ -70,6 +77,10 @@ _HOMES = {
     "TGGN": "forecasters.tggn",
     "TLOB": "forecasters.tlob",
     "XLSTM": "forecasters.xlstm",
+    "InputGate": "forecasters.layers",
+    "Neural": "forecasters.neural",
+    "NeuralSettings": "forecasters.neural",
+    "QuantileHead": "forecasters.heads",
     "BarFiles": "data.readers.files",
     "Folds": "data.folds",
     "InputError": "errors",

@@ -23,6 +23,11 @@ def plain(text: str) -> Text:
     return Text(CONTROL.sub(lambda match: ascii(match[0])[1:-1], hide_passwords(text)))
 
 
+def first_line(error: BaseException) -> str:
+    """Of another library's message, which may run to pages."""
+    return str(error).strip().partition("\n")[0][:300]
+
+
 def for_spreadsheet(text: str) -> str:
     """Text that a spreadsheet will not run as a formula."""
     return f"'{text}" if text.startswith(tuple("=+-@\t\r")) else text

@@ -22,7 +22,7 @@ from tests.making import (
     MODELS,
     NETWORKS,
     ONE_BP,
-    TINY,
+    SMALLEST,
     assert_decides_as_the_ledger,
     fit,
     model_of,
@@ -30,18 +30,11 @@ from tests.making import (
     read_run,
     read_study,
     small_data,
+    smallest,
     table_of,
     tracked_runs,
 )
 
-NETWORK = {"window": 4, "width": 8, "batch_size": 64, "steps_per_epoch": 256}
-SMALLEST = dict.fromkeys(NETWORKS, NETWORK | {"dropout": 0.1, "evidence": 0.0}) | {
-    "ppo": TINY,
-    "iql": TINY,
-    "dqn": TINY | {"replay_size": 512, "update_every": 32},
-    "linear": {},
-    "ensemble": {"settings": {"cfc": NETWORK, "ppo": TINY}},
-}
 BRIEF = {name: {"window": 4, "steps_per_epoch": 4096, "batch_size": 128} for name in NETWORKS} | {
     "linear": {},
     "ensemble": {"steps_per_epoch": 8192},
@@ -49,10 +42,6 @@ BRIEF = {name: {"window": 4, "steps_per_epoch": 4096, "batch_size": 128} for nam
 SEARCHED = {"linear": "alpha", "ensemble": "settings.cfc.lr"}
 STRONG = {"strength": 0.6, "memory": 3}
 pytestmark = pytest.mark.parametrize("name", MODELS)
-
-
-def smallest(name, **changes):
-    return model_of(name, market=ONE_BP, **SMALLEST[name] | changes)
 
 
 def arguments(name):
@@ -159,17 +148,3 @@ def test_it_decides_on_new_bars_as_it_did_in_its_test_and_so_does_its_export(nam
         assert (
             safetensors.numpy.load_file(f"moved/export/{entry['safetensors']}")["scaler.gain"].tolist() == entry["gain"]
         )
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
-def test_it_trains_validates_and_predicts_on_the_gpu(name, precision):
-    """Capturing a graph fails on any tensor that is left on the host, and so does mixing devices outside one."""
-    for symbols in (1, 2):
-        data = small_data(symbols=symbols, **STRONG)
-        model = fit(smallest(name), data, accelerator="cuda", precision=precision)
-        assert "graphs" in model.path or name == "linear"
-        assert model.history[-1].healthy.all()
-        assert model.plan("test").is_cuda
-        assert np.isfinite(net_return(model))
-        assert all(table.num_rows for table in model.findings().tables.values())

@@ -4,3 +4,4 @@ devices: 1 # or [N] for card N
 precision: auto # bf16-mixed for a network forecaster on a card that has it, and otherwise 32-true
 check_val_every_n_epoch: 1
 enable_progress_bar: true
+profiler: null # pytorch: a trace of one epoch; simple: the time in each hook

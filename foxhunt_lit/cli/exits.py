@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from foxhunt_lit import terminal
-from foxhunt_lit.errors import InputError, Interrupted, TrainingError
+from foxhunt_lit.errors import HostError, InputError, Interrupted, TrainingError
 
 
 @contextmanager
@@ -34,7 +34,7 @@ def exit_statuses() -> Iterator[None]:
         # On its way here an interruption can turn into something else, such as Lightning's exit with 0.
         if received:
             raise SystemExit(128 + received[0]) from None
-        if not isinstance(error, InputError | TrainingError):
+        if not isinstance(error, InputError | TrainingError | HostError):
             raise
         terminal.fail(str(error))
         raise SystemExit(2 if isinstance(error, InputError) else 1) from None

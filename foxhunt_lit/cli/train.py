@@ -46,16 +46,19 @@ def run(composed: "DictConfig") -> None:
 
     from foxhunt_lit.experiment.config import RunConfig
     from foxhunt_lit.experiment.overrides import asks_for_a_study, keys_of, to_plain
+    from foxhunt_lit.experiment.startup import importing
 
     config, given = to_plain(composed), keys_of(HydraConfig.get().overrides.task)
-    if asks_for_a_study(composed, given):
+    if asks_for_a_study(composed.sweep, given):
         raise InputError("a study needs -m.\nWrite: foxhunt train -m sweep=ppo study.trials=50")
     if config["resume"] is not None:
-        from foxhunt_lit.experiment.resume import resume
+        with importing():
+            from foxhunt_lit.experiment.resume import resume
 
         resume(config, given)
     else:
-        parsed = RunConfig.parse(config)
-        from foxhunt_lit.experiment.runner import Job, train_and_show
+        with importing():
+            parsed = RunConfig.parse(config)
+            from foxhunt_lit.experiment.runner import Job, train_and_show
 
         train_and_show(Job.prepare(parsed, given))

@@ -14,11 +14,13 @@ from filelock import FileLock
 
 from foxhunt_lit import terminal
 from foxhunt_lit.data.bars import Bars, History
+from foxhunt_lit.errors import InputError
 
 Arrays = dict[str, np.ndarray]
 # Below this, working it out again is as quick.
 FEWEST_BYTES = 2**21
 MOST_BYTES = 10 * 10**9
+FORMAT_VERSION = 1
 
 
 def folder() -> Path | None:
@@ -30,7 +32,7 @@ def folder() -> Path | None:
 
 @cache
 def _code() -> bytes:
-    """Any change to how data is read makes every entry a stranger, so the cache needs no version."""
+    """Any change to how data is read makes every entry a stranger, so releases can share a folder."""
     return b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.rglob("*.py")))
 
 
@@ -50,13 +52,13 @@ def cached(key: str, make: Callable[[], Arrays]) -> Arrays:
             try:
                 entry.touch()
                 with np.load(entry) as stored:
-                    return dict(stored)
+                    return _checked(dict(stored), entry)
             except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
                 terminal.warn(f"{entry} is damaged ({error}), so the data is read again.")
         arrays, draft = make(), entry.with_suffix(".partial")
         try:
             with draft.open("wb") as file:
-                np.savez(file, allow_pickle=False, **arrays)
+                np.savez(file, allow_pickle=False, format_version=FORMAT_VERSION, **arrays)
             draft.replace(entry)
             _trim(home)
         except OSError as error:
@@ -64,6 +66,12 @@ def cached(key: str, make: Callable[[], Arrays]) -> Arrays:
         finally:
             draft.unlink(missing_ok=True)
         return arrays
+
+
+def _checked(arrays: Arrays, entry: Path) -> Arrays:
+    if (version := int(arrays.pop("format_version", FORMAT_VERSION))) > FORMAT_VERSION:
+        raise InputError(f"{entry} has format {version}, and this release reads up to {FORMAT_VERSION}.\nDelete it.")
+    return arrays
 
 
 def _warn(home: Path, error: OSError) -> None:

@@ -1,6 +1,8 @@
 """Checkpoints that are whole or absent, and that load without running pickled code."""
 
+import copy
 import pickle
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -8,27 +10,66 @@ import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
+from torch import Tensor
 
-from foxhunt_lit.errors import InputError
-from foxhunt_lit.experiment.folder import FORMAT_VERSION, atomic, check_version
+from foxhunt_lit.errors import InputError, plainest
+from foxhunt_lit.experiment.folder import CHECKPOINT_VERSION, FORMAT_VERSION, atomic, check_version
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
-    """Lightning stages a checkpoint in the temporary folder and copies it over, which a kill can cut short."""
+    """Lightning stages a checkpoint in the temporary folder and copies it over, which a kill can cut short.
+
+    With `behind`, a copy is written while the next epoch trains. None is skipped: the next waits for it.
+    """
+
+    def __init__(self, behind: bool = False) -> None:
+        super().__init__()
+        self._writer = ThreadPoolExecutor(1) if behind else None
+        self._writing: Future[None] | None = None
+        self._copies: dict[str, Any] = {}
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        with atomic(Path(path)) as file:
-            torch.save({**checkpoint, "format_version": FORMAT_VERSION}, file)
+        if self._writer is None:
+            save_tensors(checkpoint, Path(path), CHECKPOINT_VERSION)
+            return
+        self.teardown()
+        self._copies = {name: self._copy(name, value) for name, value in checkpoint["state_dict"].items()}
+        rest = copy.deepcopy({key: value for key, value in checkpoint.items() if key != "state_dict"})
+        contents = rest | {"state_dict": self._copies}
+        self._writing = self._writer.submit(save_tensors, contents, Path(path), CHECKPOINT_VERSION)
+
+    def _copy(self, name: str, value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return copy.deepcopy(value)
+        # Memory that is used again need not be faulted in again.
+        spare = self._copies.get(name)
+        fits = isinstance(spare, Tensor) and (spare.shape, spare.dtype) == (value.shape, value.dtype)
+        return spare.copy_(value) if spare is not None and fits else value.to("cpu", copy=True)
+
+    def teardown(self) -> None:
+        """Waits for the checkpoint that is being written, and raises whatever went wrong with it."""
+        if (writing := self._writing) is not None:
+            self._writing = None
+            writing.result()
 
     def load_checkpoint(self, path: str | Path, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return load_tensors(Path(path), "Restore it, or delete it to train from the start.")
+        return load_tensors(Path(path), "Restore it, or delete it to train from the start.", CHECKPOINT_VERSION)
 
 
-def load_tensors(path: Path, if_damaged: str) -> dict[str, Any]:
+def save_tensors(contents: dict[str, Any], path: Path, version: int = FORMAT_VERSION) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic(path) as file:
+        try:
+            torch.save({**contents, "format_version": version}, file)
+        except RuntimeError as error:
+            # When a write fails, so does torch's attempt to close its archive.
+            raise plainest(error) from None
+
+
+def load_tensors(path: Path, if_damaged: str, known: int = FORMAT_VERSION) -> dict[str, Any]:
     try:
         contents: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
-        check_version(contents["format_version"], path)
+        check_version(contents["format_version"], path, known)
     except (OSError, RuntimeError, EOFError, LookupError, ValueError, pickle.UnpicklingError) as error:
         raise InputError(f"{path} is damaged, or holds more than tensors and plain data.\n{if_damaged}") from error
     return contents
@@ -42,5 +83,8 @@ class SaveEvery(Checkpoint):
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         done = trainer.current_epoch + 1
-        if done % self._epochs == 0 or done == trainer.max_epochs or trainer.should_stop:
+        last = done == trainer.max_epochs or trainer.should_stop
+        if last or done % self._epochs == 0:
             trainer.save_checkpoint(self._path, weights_only=False)
+        if last:
+            trainer.strategy.checkpoint_io.teardown()

@@ -14,6 +14,7 @@ from pydantic import BeforeValidator, Field
 from foxhunt_lit.data.bars import History
 from foxhunt_lit.data.folds import Folds
 from foxhunt_lit.data.readers.files import BarFiles
+from foxhunt_lit.data.readers.sources import memory_bytes
 from foxhunt_lit.data.synthetic import Synthetic
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.market.costs import Market
@@ -25,10 +26,12 @@ if TYPE_CHECKING:
 
 Config = Mapping[str, Any]
 COST_KEYS = ("fee_bps", "maker_fee_bps", "half_spread_bps", "slippage_bps")
+# A run's peak is nearer twice this (docs/limits.md), so whatever is refused could not have fitted.
+LEAST_BYTES_A_BAR = 400
 BEFORE_THEY_EXISTED = {"data.adjust": False, "data.roll": False, "market.no_fills": []}
 # The settings that decide a result on given bars. The others say where and how fast it runs.
 DECISIVE = re.compile(
-    r"seeds?|(folds|market)\..*|model\.(?!(.*\.)?compile$).*|trainer\.(max_epochs|precision|check_val.*)"
+    r"seeds?|(folds|market)\..*|model\.(?!(.*\.)?(compile|kernels)$).*|trainer\.(max_epochs|precision|check_val.*)"
 )
 INSTEAD = {
     "gradient_clip_val": "Each member is clipped alone: set model.max_grad_norm.",
@@ -59,6 +62,7 @@ class TrainerSettings(Settings):
     precision: Annotated[Literal["auto", "32-true", "bf16-mixed"], BeforeValidator(_precision)] = "auto"
     check_val_every_n_epoch: Count = 1
     enable_progress_bar: bool = True
+    profiler: Literal["simple", "pytorch"] | None = None
 
     @property
     def card(self) -> int:
@@ -130,7 +134,13 @@ class RunConfig:
         return str(self.model["_target_"]).rpartition(".")[2].lower()
 
     def load(self) -> History:
-        return self.data.load(any_sign=self.market.contracts is not None)
+        history = self.data.load(any_sign=self.market.contracts is not None)
+        if (bars := int(history.offsets[-1])) > (most := memory_bytes() // LEAST_BYTES_A_BAR):
+            raise InputError(
+                f"{bars:,} bars are too many to train on: this machine's memory holds {most:,} at the very most.\n"
+                "Set data.resample or data.symbol, or use a larger machine."
+            )
+        return history
 
     def build_model(self, **changes: Any) -> "Model":
         from foxhunt_lit.training import recipes
@@ -164,7 +174,7 @@ def parse_source(section: Config) -> BarFiles | Synthetic:
 
 def resolve_source(source: BarFiles | Synthetic) -> dict[str, Any]:
     section = {"_target_": f"foxhunt_lit.{type(source).__name__}", **source.model_dump(mode="json")}
-    if isinstance(source, BarFiles) and source.path is not None:
+    if isinstance(source, BarFiles) and isinstance(source.path, Path):
         section["path"] = str(source.path.expanduser().absolute())
     return section
 

@@ -11,6 +11,7 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.profilers import Profiler
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from foxhunt_lit.compute.device import Device, tune_process
@@ -56,6 +57,7 @@ def fit(
     callbacks: Sequence[Callback] = (),
     checkpoint: Path | None = None,
     epochs: range | None = None,
+    profiler: Profiler | None = None,
 ) -> None:
     """With `epochs`, trains only that stretch of `settings.max_epochs`."""
     tune_process(device)
@@ -75,11 +77,12 @@ def fit(
             logger=logger or False,
             callbacks=[*callbacks, *([StopAfter(epochs.stop)] if epochs else [])],
             # Naming the environment keeps Lightning from taking a Slurm job for a distributed one.
-            plugins=[AtomicCheckpointIO(), LightningEnvironment()],
+            plugins=[AtomicCheckpointIO(behind=device.accelerator == "cuda"), LightningEnvironment()],
             enable_checkpointing=any(isinstance(callback, Checkpoint) for callback in callbacks),
             enable_progress_bar=False,
             enable_model_summary=False,
             num_sanity_val_steps=0,
+            profiler=profiler,
         )
         if epochs:
             done = dict.fromkeys(("ready", "started", "processed", "completed"), epochs.start)

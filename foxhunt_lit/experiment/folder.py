@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,7 +20,13 @@ from foxhunt_lit.errors import InputError
 from foxhunt_lit.terminal import hide_passwords
 
 FORMAT_VERSION = 1
+# From 2 on, each epoch of a checkpoint's history is JSON text.
+CHECKPOINT_VERSION = 2
 LOCK = ".lock"
+# All that a process leaves if it is killed before its first file is whole.
+LEFTOVER = re.compile(r"\.lock|\..+\.partial")
+# A grid leaves this beside its runs, so that the first of them already counts the last.
+PLANNED_TRIES = ".tries.json"
 
 
 @contextmanager
@@ -70,9 +77,9 @@ def read_stored(path: Path) -> dict[str, Any]:
     return contents
 
 
-def check_version(version: int, path: Path) -> None:
-    if version > FORMAT_VERSION:
-        raise InputError(f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}.\nUpgrade it.")
+def check_version(version: int, path: Path, known: int = FORMAT_VERSION) -> None:
+    if version > known:
+        raise InputError(f"{path} has format {version}, and this release reads up to {known}.\nUpgrade it.")
 
 
 def fresh_path(label: str) -> Path:
@@ -100,7 +107,9 @@ def writing_to(path: Path) -> Iterator[None]:
 
 def require_unused(path: Path) -> None:
     with writing_to(path):
-        in_use = path.exists() and (not path.is_dir() or any(entry.name != LOCK for entry in path.iterdir()))
+        in_use = path.exists() and (
+            not path.is_dir() or any(not LEFTOVER.fullmatch(entry.name) for entry in path.iterdir())
+        )
     if in_use:
         carry_on = f", or carry that run on with resume={path}" if (path / "config.yaml").exists() else ""
         raise InputError(f"{path} is in use, and nothing is ever overwritten.\nChoose a new folder{carry_on}.")
@@ -125,6 +134,10 @@ class RunFolder:
     @property
     def model(self) -> Path:
         return self.path / "model.pt"
+
+    @property
+    def profile(self) -> Path:
+        return self.path / "profile"
 
     @property
     def report(self) -> Path:

@@ -9,8 +9,8 @@ import torch
 from foxhunt_lit.data.bars import Bars
 from foxhunt_lit.data.datamodule import Scaler
 from foxhunt_lit.errors import InputError
-from foxhunt_lit.experiment.checkpoints import AtomicCheckpointIO, load_tensors
-from foxhunt_lit.experiment.folder import RunFolder, read_stored
+from foxhunt_lit.experiment.checkpoints import load_tensors, save_tensors
+from foxhunt_lit.experiment.folder import CHECKPOINT_VERSION, RunFolder, read_stored
 from foxhunt_lit.market.costs import Market
 from foxhunt_lit.training.model import Model
 from foxhunt_lit.training.trader import Kept
@@ -59,7 +59,7 @@ def write_keepsake(model: Model, market: Market, folder: RunFolder) -> None:
         "seen_through": model.data.describe(fold)["validation"]["last_ts"],
         "model": node(model),
     }
-    AtomicCheckpointIO().save_checkpoint(contents, folder.model)
+    save_tensors(contents, folder.model)
 
 
 def _known(bars: Bars, tick: float, by_the_clock: bool) -> Known:
@@ -89,7 +89,7 @@ def _from_checkpoint(folder: RunFolder) -> dict[str, Any]:
         raise InputError(f"{folder.path} is a backtest, which has no model.\nPass the folder of a training run.")
     if summary["model"] != "ppo" or not folder.checkpoint.exists():
         raise InputError(f"{folder.model} is missing.\nRestore it.")
-    checkpoint = load_tensors(folder.checkpoint, "Restore it.")
+    checkpoint = load_tensors(folder.checkpoint, "Restore it.", CHECKPOINT_VERSION)
     inputs, state = checkpoint["WalkForward"], checkpoint["state_dict"]
     _, fold, seed = torch.tensor(checkpoint["members"]).T
     last, facts = fold == fold.max(), summary["data"]["symbols"]

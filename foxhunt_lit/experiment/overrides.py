@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import hydra
 import yaml
+from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
@@ -20,8 +21,9 @@ from foxhunt_lit.terminal import hide_passwords
 
 PACKAGE = Path(__file__).resolve().parents[1]
 GROUPS = ("model", "data", "folds", "market", "trainer", "tracking", "experiment", "study.sampler", "study.pruner")
+CLASS_PATH = re.compile(r"(\w+\.)+[A-Z]\w*")
 TEXT_KEYS = re.compile(
-    r"market\.session|model\.([\w.]+\.)?(log|target)|out|resume|sweep|study\.(name|storage)|tracking\.\w+|data\.(path|symbol|time_format|columns\.\w+)"
+    r"market\.session|model\.([\w.]+\.)?(log|target)|out|resume|sweep|study\.(name|storage)|tracking\.(?!patience)\w+|data\.(path|symbol|time_format|columns\.\w+)"
 )
 
 
@@ -42,6 +44,10 @@ def for_hydra(argument: str, multirun: bool = False) -> str:
     name = key.lstrip("+")
     if not equals or key.startswith(("-", "~", "hydra.")) or "/" in key or "@" in key:
         return argument
+    if name == "model":
+        # A class's path stands for a YAML file that names it and leaves its defaults alone.
+        for path in filter(CLASS_PATH.fullmatch, value.split(",")):
+            ConfigStore.instance().store(path, {"_target_": path}, group="model")
     if name in GROUPS:
         return f"{name.replace('.', '/')}={value}"
     if hide_passwords(value) != value and not value.startswith("${"):
@@ -61,8 +67,8 @@ def as_typed(argument: str) -> str:
     return f"{key}={value[1:-1]}" if for_hydra(f"{key}={value[1:-1]}") == argument else argument.removeprefix("++")
 
 
-def asks_for_a_study(config: DictConfig, given: Iterable[str]) -> bool:
-    return config.sweep is not None or any(key.startswith(("study.", "study/")) for key in given)
+def asks_for_a_study(sweep: str | None, given: Iterable[str]) -> bool:
+    return sweep is not None or any(key.startswith(("study.", "study/")) for key in given)
 
 
 def keys_of(arguments: Iterable[str]) -> list[str]:
@@ -74,8 +80,13 @@ def to_plain(config: DictConfig) -> dict[str, Any]:
 
 
 def compose(name: str, arguments: Iterable[str]) -> dict[str, Any]:
+    return compose_lines(name, [for_hydra(argument) for argument in arguments])
+
+
+def compose_lines(name: str, lines: Iterable[str]) -> dict[str, Any]:
+    """From arguments that are already in Hydra's own syntax."""
     with hydra_errors(), hydra.initialize_config_dir(str(shipped("conf")), version_base="1.3"):
-        return to_plain(hydra.compose(name, [for_hydra(argument) for argument in arguments]))
+        return to_plain(hydra.compose(name, list(lines)))
 
 
 @contextmanager

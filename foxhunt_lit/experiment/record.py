@@ -1,7 +1,7 @@
 """Keeping a result: in its folder, in MLflow and on the terminal."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import pyarrow as pa
@@ -15,7 +15,7 @@ from foxhunt_lit.evaluation.results import show_results
 from foxhunt_lit.evaluation.significance import detectable_sharpe
 from foxhunt_lit.evaluation.verdict import duration
 from foxhunt_lit.experiment.folder import RunFolder, write_json, write_parquet, write_text
-from foxhunt_lit.tracking.store import TrackedRun
+from foxhunt_lit.tracking.store import STORE_FAILURES, TrackedRun
 
 
 @contextmanager
@@ -24,7 +24,9 @@ def ending(run: TrackedRun) -> Iterator[TrackedRun]:
     try:
         yield run
     except BaseException as error:
-        run.end("FAILED" if isinstance(error, Exception) else "KILLED")
+        # If the store has failed too, the first failure is the one to report.
+        with suppress(*STORE_FAILURES):
+            run.end("FAILED" if isinstance(error, Exception) else "KILLED")
         raise
     run.end("FINISHED")
 

@@ -20,8 +20,12 @@ MAY_CHANGE = (
     "trainer.devices",
     "trainer.enable_progress_bar",
     "checkpoint.every_n_epochs",
+    "trainer.profiler",
     "model.compile",
+    "model.kernels",
     "tracking.uri",
+    "tracking.patience",
+    "tracking.prometheus",
 )
 
 

@@ -1,40 +1,51 @@
 """One walk-forward run: check everything, fit every fold and seed at once, then price the test periods."""
 
+import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import torch
+from lightning import Callback
 
 from foxhunt_lit import terminal
 from foxhunt_lit.compute.device import Device, choose_device
 from foxhunt_lit.data.datamodule import WalkForward
 from foxhunt_lit.data.folds import NewestFold
 from foxhunt_lit.data.synthetic import Synthetic
-from foxhunt_lit.errors import InputError, Interrupted, TrainingError
+from foxhunt_lit.errors import InputError, Interrupted, TrainingError, plainest
 from foxhunt_lit.evaluation.leaks import leak_warnings
 from foxhunt_lit.evaluation.summary import one_action_warnings, summarise, summarise_without_trades
 from foxhunt_lit.experiment import record
 from foxhunt_lit.experiment.checkpoints import SaveEvery
 from foxhunt_lit.experiment.config import RunConfig, assumed_costs
 from foxhunt_lit.experiment.fit import advising_on_memory, fit, precision_on
-from foxhunt_lit.experiment.folder import FORMAT_VERSION, RunFolder, fresh_path, read_stored, require_unused, write_yaml
+from foxhunt_lit.experiment.folder import (
+    FORMAT_VERSION,
+    PLANNED_TRIES,
+    RunFolder,
+    fresh_path,
+    read_stored,
+    require_unused,
+    write_yaml,
+)
 from foxhunt_lit.experiment.keepsake import write_keepsake
+from foxhunt_lit.experiment.profiling import profiling
 from foxhunt_lit.experiment.training_notes import curve_table, member_notes, training_warnings
 from foxhunt_lit.market.fills import Tape
 from foxhunt_lit.market.ledger import run_account
 from foxhunt_lit.tracking.logger import CurveLogger
 from foxhunt_lit.tracking.models import log_model
+from foxhunt_lit.tracking.monitor import monitoring, outbox_with_gauges
 from foxhunt_lit.tracking.progress import ProgressBar, Stopwatch
 from foxhunt_lit.tracking.provenance import provenance
 from foxhunt_lit.tracking.store import STORE_FAILURES, Store, TrackedRun
 from foxhunt_lit.tracking.tries import count_tries, try_tags
 from foxhunt_lit.training.model import Model
-
-# A grid leaves this beside its runs, so that the first of them already counts the last.
-PLANNED_TRIES = ".tries.json"
 
 
 @dataclass(frozen=True)
@@ -96,27 +107,39 @@ def train_and_show(job: Job, resumed: RunFolder | None = None) -> None:
     """Runs the job in a new folder, or carries it on in `resumed`."""
     # A store that cannot be used is refused before any folder is made.
     store = Store(job.config.tracking)
-    folder = resumed or RunFolder(job.config.out or fresh_path(job.config.model_name))
+    with monitoring(job.config.tracking) as monitor:
+        folder = resumed or RunFolder(job.config.out or fresh_path(job.config.model_name))
+        with _showing_the_way_on(folder):
+            summary = train(job, folder, store, new=resumed is None, callbacks=[monitor])
+    record.show(summary, folder, store.uri)
+
+
+@contextmanager
+def _showing_the_way_on(folder: RunFolder) -> Iterator[None]:
     try:
-        summary = train(job, folder, store, new=resumed is None)
+        yield
     except Interrupted:
         if folder.config.exists():
             terminal.say("stopped", f"carry on with resume={folder.path}")
         raise
     except STORE_FAILURES as error:
-        cause = str(error).partition("\n")[0]
-        raise TrainingError(f"saving failed: {cause}\nMend that, then carry on with resume={folder.path}") from error
-    record.show(summary, folder, store.uri)
+        way = f"carry on with resume={folder.path}" if folder.config.exists() else "run the same command again"
+        raise TrainingError(f"saving failed: {terminal.first_line(plainest(error))}\nMend that, then {way}") from error
 
 
 def train(
-    job: Job, folder: RunFolder, store: Store, new: bool = False, tags: Mapping[str, str] | None = None
+    job: Job,
+    folder: RunFolder,
+    store: Store,
+    new: bool = False,
+    tags: Mapping[str, str] | None = None,
+    callbacks: Sequence[Callback] = (),
 ) -> dict[str, Any]:
     """Trains from the folder's checkpoint, if it has one, and returns the summary."""
     with folder.held(new), record.ending(_track(job, folder, store, tags or {})) as run:
         _announce(job)
         began = time.perf_counter()
-        speed = _fit(job, folder, run)
+        speed = _fit(job, folder, run, callbacks)
         with advising_on_memory(job.model, job.device):
             summary, tables = _test(job, _tries(job, folder, store))
         summary["timing"] = _timing(job, speed, time.perf_counter() - began)
@@ -157,16 +180,28 @@ def _announce(job: Job) -> None:
     record.announce_device(job.device)
 
 
-def _fit(job: Job, folder: RunFolder, run: TrackedRun) -> float | None:
+def _fit(job: Job, folder: RunFolder, run: TrackedRun, others: Sequence[Callback]) -> float | None:
     """Returns the warm steps a second, over all members."""
     config, model, stopwatch = job.config, job.model, Stopwatch()
-    callbacks = [stopwatch, SaveEvery(folder.checkpoint, config.checkpoint.every_n_epochs)]
+    callbacks = [stopwatch, SaveEvery(folder.checkpoint, config.checkpoint.every_n_epochs), *others]
     if config.trainer.enable_progress_bar:
         callbacks.append(ProgressBar())
     checkpoint = folder.checkpoint if folder.checkpoint.exists() else None
-    logger = CurveLogger(run)
-    fit(model, job.data, config.trainer, job.device, logger=logger, callbacks=callbacks, checkpoint=checkpoint)
-    run.set_tags({"device_name": job.device.name, "path": model.path})
+    with (
+        outbox_with_gauges(run, job.device.accelerator == "cuda") as outbox,
+        profiling(config.trainer.profiler, folder.profile) as profiler,
+    ):
+        fit(
+            model,
+            job.data,
+            config.trainer,
+            job.device,
+            logger=CurveLogger(outbox),
+            callbacks=callbacks,
+            checkpoint=checkpoint,
+            profiler=profiler,
+        )
+    run.set_tags({"device_name": job.device.name, "path": model.path, "kernels": ", ".join(model.kernels) or "none"})
     epochs, seconds = stopwatch.warm_epochs()
     return sum(int(model.samples(readings).sum()) for readings in model.history[-epochs:]) / seconds if epochs else None
 
@@ -188,8 +223,10 @@ def _refit(job: Job, folder: RunFolder, summary: dict[str, Any]) -> Model:
 
 
 def _tries(job: Job, folder: RunFolder, store: Store) -> int:
-    history, grid = job.data.history, folder.path.parent / PLANNED_TRIES
-    planned = read_stored(grid)["tries"] if grid.is_file() else ()
+    history, files = job.data.history, [grid] if (grid := folder.path.parent / PLANNED_TRIES).is_file() else []
+    # A deployed job is told what was tried on the machine that sent it.
+    files += [Path(sent)] if (sent := os.environ.get("FOXHUNT_TRIES")) else []
+    planned = [tags for file in files for tags in read_stored(file)["tries"]]
     return count_tries(store, job.attempt, history, job.first_tested if job.opening else history.timeline[0], planned)
 
 
@@ -220,5 +257,6 @@ def _timing(job: Job, speed: float | None, seconds: float) -> dict[str, Any]:
         phase: sum(readings.seconds.get(phase, 0.0) for readings in job.model.history)
         for phase in ("init", "experience", "training", "validation")
     }
-    how = {"path": job.model.path, "precision": precision_on(job.device, job.config.trainer)}
+    how = {"path": job.model.path, "kernels": list(job.model.kernels), "held_back_by": job.model.held_back_by}
+    how["precision"] = precision_on(job.device, job.config.trainer)
     return how | {"steps_per_second": speed, "seconds": seconds} | phases

@@ -12,6 +12,7 @@ import pandas
 import torch
 
 from foxhunt_lit import terminal
+from foxhunt_lit.data import s3
 from foxhunt_lit.data.bars import Bars, from_iso, iso
 from foxhunt_lit.data.overview import overview
 from foxhunt_lit.data.regimes import USUAL_BARS
@@ -49,7 +50,7 @@ class Predictor:
         since = None if start is None else arrivals.as_time(start, options.timezone)
         any_sign = saved.config.market.contracts is not None
         if isinstance(bars, str | os.PathLike):
-            history = options.model_copy(update={"path": Path(bars)}).load(any_sign)
+            history = options.model_copy(update={"path": bars if s3.is_address(bars) else Path(bars)}).load(any_sign)
         else:
             history = arrivals.from_table(bars, options, saved.keepsake.symbols, any_sign)
         new = arrivals.matched(history, saved.keepsake.symbols)

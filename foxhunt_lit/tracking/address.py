@@ -1,10 +1,14 @@
 """Where runs are tracked. Finding that out does not need MLflow."""
 
 import os
+import re
 from pathlib import Path
+from typing import Annotated
 from urllib.parse import quote, unquote
 
-from foxhunt_lit.settings import Name, Settings, Url
+from pydantic import AfterValidator
+
+from foxhunt_lit.settings import Name, NonNegative, Settings, Url
 
 SQLITE = "sqlite:///"
 
@@ -17,10 +21,18 @@ def sqlite_file(uri: str) -> Path | None:
     return Path(unquote(uri.removeprefix(SQLITE).partition("?")[0])).absolute() if uri.startswith(SQLITE) else None
 
 
+def _listener(address: str) -> str:
+    if not (match := re.fullmatch(r"(?:[\w.-]+:)?([0-9]{1,5})", address)) or not 0 < int(match[1]) < 2**16:
+        raise ValueError("write a port such as 9400, or HOST:PORT")
+    return address
+
+
 class Tracking(Settings):
     uri: Url | None = None
     experiment: Name = "foxhunt"
     run_name: Name | None = None
+    patience: NonNegative = 600.0
+    prometheus: Annotated[Name, AfterValidator(_listener)] | None = None
 
     def address(self) -> str:
         """`uri`, else MLFLOW_TRACKING_URI, else mlflow.db in the current folder, which is what `mlflow ui` opens."""

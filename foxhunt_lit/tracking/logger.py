@@ -8,15 +8,15 @@ from typing import Any
 
 from lightning.pytorch.loggers import Logger
 
-from foxhunt_lit.tracking.store import TrackedRun
+from foxhunt_lit.tracking.outbox import Outbox
 
 
 class CurveLogger(Logger):
     """Logs each epoch once, even if a resumed run trains it again."""
 
-    def __init__(self, run: TrackedRun) -> None:
+    def __init__(self, outbox: Outbox) -> None:
         super().__init__()
-        self._run, self._logged = run, run.last_step("time/epoch")
+        self._outbox, self._logged = outbox, outbox.run.last_step("time/epoch")
 
     @property
     def name(self) -> str:
@@ -24,11 +24,11 @@ class CurveLogger(Logger):
 
     @property
     def version(self) -> str:
-        return self._run.id
+        return self._outbox.run.id
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         if step is not None and step > self._logged:
-            self._run.log_metrics(metrics, step)
+            self._outbox.put(metrics, step)
             self._logged = step
 
     def log_hyperparams(self, *args: Any, **kwargs: Any) -> None:

@@ -10,18 +10,19 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
-from foxhunt_lit.errors import InputError
+from foxhunt_lit.errors import InputError, plainest
 from foxhunt_lit.settings import dotted
-from foxhunt_lit.terminal import hide_passwords
+from foxhunt_lit.terminal import first_line, hide_passwords
 from foxhunt_lit.tracking.address import Tracking, sqlite_file, sqlite_uri
+from foxhunt_lit.tracking.patience import PatientClient
 
 STORE_FAILURES = (MlflowException, SQLAlchemyError, OSError)
 LONGEST_VALUE = 6000
@@ -48,6 +49,17 @@ def whole_value(values: Mapping[str, str], key: str) -> str:
     return values.get(key, "") + "".join(values[part] for part in parts)
 
 
+def metric_entries(by_step: Mapping[int, Mapping[str, float | None]]) -> list[Metric]:
+    """An undefined figure is left out. An infinite one is logged as NaN, since MLflow would store 1.8e308."""
+    now = int(time.time() * 1000)
+    return [
+        Metric(safe_key(name), value if math.isfinite(value) else math.nan, now, step)
+        for step, metrics in by_step.items()
+        for name, value in metrics.items()
+        if value is not None
+    ]
+
+
 @dataclass(frozen=True)
 class TrackedRun:
     client: MlflowClient
@@ -57,15 +69,7 @@ class TrackedRun:
         self.log_curves({step: metrics})
 
     def log_curves(self, by_step: Mapping[int, Mapping[str, float | None]]) -> None:
-        """An undefined figure is left out. An infinite one is logged as NaN, since MLflow would store 1.8e308."""
-        now = int(time.time() * 1000)
-        entries = [
-            Metric(safe_key(name), value if math.isfinite(value) else math.nan, now, step)
-            for step, metrics in by_step.items()
-            for name, value in metrics.items()
-            if value is not None
-        ]
-        self.client.log_batch(self.id, metrics=entries)
+        self.client.log_batch(self.id, metrics=metric_entries(by_step))
 
     def set_tags(self, tags: Mapping[str, Any]) -> None:
         self.client.log_batch(self.id, tags=[RunTag(key, text) for key, text in flatten(tags)])
@@ -86,15 +90,19 @@ class Store:
         self.uri = tracking.address()
         for library in ("mlflow", "alembic"):
             logging.getLogger(library).setLevel(logging.WARNING)
+        # These print a traceback for each error that they go on to raise.
+        for library in ("mlflow.store.db.utils", "sqlalchemy.pool"):
+            logging.getLogger(library).setLevel(logging.CRITICAL)
         os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
         try:
-            self.client, self.experiment = _open(self.uri, tracking.experiment)
+            client, self.experiment = _open(self.uri, tracking.experiment)
         # Each kind of store fails in its own driver's words.
         except Exception as error:
             raise InputError(
-                f"the MLflow store at {self.uri} cannot be used: {str(error).partition(chr(10))[0][:300]}\n"
+                f"the MLflow store at {self.uri} cannot be used: {first_line(plainest(error))}\n"
                 "Correct tracking.uri, such as sqlite:///mlflow.db or http://HOST:5000, or tracking.experiment."
             ) from error
+        self.client = cast(MlflowClient, PatientClient(client, tracking.patience))
 
     def start(self, name: str, params: Mapping[str, Any], tags: Mapping[str, Any]) -> TrackedRun:
         created = self.client.create_run(self.experiment, tags=dict(flatten(tags)), run_name=name)
@@ -120,10 +128,21 @@ class Store:
         return TrackedRun(self.client, run_id)
 
 
+def all_runs(client: MlflowClient, query: str) -> Iterator[Run]:
+    """Of every experiment, and even if deleted."""
+    experiments = [each.experiment_id for each in client.search_experiments(ViewType.ALL, max_results=50_000)]
+    token = None
+    while True:
+        yield from (page := client.search_runs(experiments, query, ViewType.ALL, page_token=token))
+        if not (token := page.token):
+            return
+
+
 def _open(uri: str, experiment: str) -> tuple[MlflowClient, str]:
     if (file := sqlite_file(uri)) is None:
         # MLflow would try an absent server for minutes.
-        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "1")
         client = MlflowClient(uri)
         return client, _experiment(client, experiment, None)
     file.parent.mkdir(parents=True, exist_ok=True)

@@ -7,10 +7,9 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from mlflow.entities import ViewType
 
 from foxhunt_lit.data.bars import Bars, History, from_iso, iso
-from foxhunt_lit.tracking.store import Store, whole_value
+from foxhunt_lit.tracking.store import Store, all_runs, whole_value
 
 Tags = Mapping[str, str]
 # A run has up to MOST_SYMBOLS x FEWEST_LANDMARKS, shared among its symbols.
@@ -64,6 +63,11 @@ def count_tries(store: Store, own: Tags, history: History, since: int, planned: 
     return len(tried)
 
 
+def portable_tries(store: Store) -> list[dict[str, str]]:
+    """All that `count_tries` needs of a store, to be counted on another machine."""
+    return [{key: tags[key] for key in tags if key.startswith(("try.", "data.", "test."))} for tags in _scored(store)]
+
+
 def _picked_from(own: str, other: str) -> list[str]:
     """A run shows each seed's result, so running some of those seeds again is a choice among them all."""
     settings, first, count = own.split("/")
@@ -75,18 +79,11 @@ def _picked_from(own: str, other: str) -> list[str]:
 
 
 def _scored(store: Store) -> Iterator[Tags]:
-    client = store.client
-    experiments = [each.experiment_id for each in client.search_experiments(ViewType.ALL, max_results=50_000)]
     for query in SCORED:
-        page = None
-        while page is None or page.token:
-            page = client.search_runs(
-                experiments, query, ViewType.ALL, page_token=page.token if page is not None else None
-            )
-            for run in page:
-                # A study's own run repeats its holdout's figures.
-                if "data.fingerprint" in run.data.tags and run.data.tags.get("study.part") != "study":
-                    yield {"try.id": run.info.run_id} | run.data.tags
+        for run in all_runs(store.client, query):
+            # A study's own run repeats its holdout's figures.
+            if "data.fingerprint" in run.data.tags and run.data.tags.get("study.part") != "study":
+                yield {"try.id": run.info.run_id} | run.data.tags
 
 
 def _as_quoted(bars: Bars, prices: np.ndarray) -> np.ndarray:

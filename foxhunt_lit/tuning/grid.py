@@ -8,30 +8,57 @@ from hydra.core.override_parser.types import Override
 from hydra.types import TaskFunction
 
 from foxhunt_lit import terminal
-from foxhunt_lit.errors import InputError, TrainingError
-from foxhunt_lit.experiment.config import RunConfig
-from foxhunt_lit.experiment.folder import fresh_path, require_unused, write_json, writing_to
+from foxhunt_lit.errors import InputError, Interrupted, TrainingError
+from foxhunt_lit.experiment.config import Config, RunConfig
+from foxhunt_lit.experiment.folder import (
+    PLANNED_TRIES,
+    RunFolder,
+    fresh_path,
+    read_stored,
+    require_unused,
+    write_json,
+    writing_to,
+)
 from foxhunt_lit.experiment.overrides import quoted
-from foxhunt_lit.experiment.runner import PLANNED_TRIES, Job
+from foxhunt_lit.experiment.runner import Job
 from foxhunt_lit.tuning.multirun import Multirun
 
 
 def run_grid(multirun: Multirun, task: TaskFunction, overrides: Sequence[Override]) -> None:
     """Checks every combination before it trains any. One that then fails does not stop the rest."""
-    base = multirun.base
-    jobs = [list(job) for job in product(*map(_choices, overrides))]
-    if base.out is not None:
+    base, jobs = multirun.base, combinations(overrides)
+    if base.resume is None and base.out is not None:
         require_unused(Path(base.out).expanduser())
-    tries = [_checked(multirun, job) for job in jobs]
+    tries = [each for job in jobs if (each := checked(multirun.compose(job)))]
+    out = Path(base.resume or base.out or fresh_path("grid")).expanduser()
+    if base.resume is not None:
+        _require_same(out, tries, base.out)
+    with RunFolder(out).held(new=base.resume is None):
+        with writing_to(out):
+            write_json(out / PLANNED_TRIES, {"tries": tries})
+        try:
+            _launch(multirun, task, overrides, out)
+        except Interrupted:
+            terminal.say("stopped", f"carry the whole grid on with the same command and resume={out}")
+            raise
 
-    out, failures = Path(base.out or fresh_path("grid")).expanduser(), []
-    with writing_to(out):
-        out.mkdir(parents=True, exist_ok=True)
-        write_json(out / PLANNED_TRIES, {"tries": [each for each in tries if each]})
+
+def _require_same(folder: Path, tries: list[dict[str, str]], out: str | None) -> None:
+    if not (folder / PLANNED_TRIES).is_file():
+        raise InputError(f"{folder} does not hold a grid.\nFor one run, leave out -m. For a study, leave out resume.")
+    if out is not None and Path(out).expanduser().resolve() != folder.resolve():
+        raise InputError(f"a resumed grid stays in {folder}.\nLeave out `out`.")
+    if [each["try.id"] for each in read_stored(folder / PLANNED_TRIES)["tries"]] != [each["try.id"] for each in tries]:
+        raise InputError(f"the grid in {folder} had other settings or data.\nRepeat its command, or start a new grid.")
+
+
+def _launch(multirun: Multirun, task: TaskFunction, overrides: Sequence[Override], out: Path) -> None:
+    base, jobs, failures = multirun.base, combinations(overrides), []
     varied = [index for index, override in enumerate(overrides) if override.is_sweep_override()]
     labels = [" ".join(job[index].lstrip("+") for index in varied) for job in jobs]
     for number, (job, label) in enumerate(zip(jobs, labels, strict=True)):
-        job.append(f"out={quoted(str(out / str(number)))}")
+        own = RunFolder(out / str(number))
+        job += [f"out={quoted(str(own.path))}", f"resume={quoted(str(own.path)) if own.config.exists() else 'null'}"]
         if label and base.tracking.run_name is None:
             job.append(f"tracking.run_name={quoted(label)}")
     for number, result in enumerate(multirun.launcher(out, task).launch(jobs, initial_job_idx=0)):
@@ -44,9 +71,13 @@ def run_grid(multirun: Multirun, task: TaskFunction, overrides: Sequence[Overrid
         raise TrainingError(f"{len(failures)} of {len(jobs)} runs failed.")
 
 
-def _checked(multirun: Multirun, arguments: list[str]) -> dict[str, str] | None:
-    """The combination as a try, if it trades."""
-    job = Job.prepare(RunConfig.parse(multirun.compose(arguments)))
+def combinations(overrides: Sequence[Override]) -> list[list[str]]:
+    return [list(job) for job in product(*map(_choices, overrides))]
+
+
+def checked(config: Config) -> dict[str, str] | None:
+    """A combination as a try, if it trades."""
+    job = Job.prepare(RunConfig.parse({**config, "out": None}))
     return job.attempt if job.model.trades else None
 
 

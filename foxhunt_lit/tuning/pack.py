@@ -17,6 +17,7 @@ from foxhunt_lit.experiment.fit import advising_on_memory, fit
 from foxhunt_lit.forecasters.forecaster import Forecaster
 from foxhunt_lit.market.actions import Decisions
 from foxhunt_lit.market.protocol import Member
+from foxhunt_lit.terminal import first_line
 from foxhunt_lit.training.readings import Readings
 
 
@@ -56,8 +57,8 @@ class Candidate:
         return sum(float(self.history[epoch].means[f"val/{score}"][i]) for i, epoch in enumerate(epochs)) / len(epochs)
 
 
-def describe(error: Exception) -> str:
-    cause = str(error).strip().partition("\n")[0]
+def describe(error: BaseException) -> str:
+    cause = first_line(error)
     return cause if isinstance(error, InputError | TrainingError) else f"{type(error).__name__}: {cause}"
 
 

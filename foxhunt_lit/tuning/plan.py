@@ -53,6 +53,8 @@ class Plan:
     def make(config: Config, space: Space, given: Iterable[str]) -> "Plan":
         began, run, study = time.time(), RunConfig.parse(config), build(StudySettings, config["study"], "study")
         space.check(dict(dotted(run.resolved())))
+        if run.trainer.profiler:
+            raise InputError("trainer.profiler cannot be honoured in a study.\nProfile one run, without -m.")
         given, model = tuple(given), run.build_model()
         study = _with_objective(study, model, space, "study.objective" in given)
         history = run.load()

@@ -50,6 +50,10 @@ def open_storage(plan: Plan) -> tuple[optuna.storages.RDBStorage, Locks]:
         raise InputError(f"the study's storage at {url} cannot be used: {str(error).splitlines()[0]}") from error
 
 
+def ping(plan: Plan) -> None:
+    sqlalchemy.create_engine(storage_url(plan), poolclass=sqlalchemy.NullPool).connect().close()
+
+
 def _create(file: Path) -> None:
     """Builds the tables aside and then renames, so that a kill cannot leave half of them."""
     with tempfile.TemporaryDirectory(dir=file.parent, prefix=f".{file.name}.") as folder:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 
 import optuna
 import torch
@@ -9,9 +10,11 @@ from optuna.trial import TrialState
 
 from foxhunt_lit import terminal
 from foxhunt_lit.compute.device import Device, choose_device
-from foxhunt_lit.errors import InputError, Interrupted, TrainingError
+from foxhunt_lit.errors import InputError, Interrupted, TrainingError, plainest
 from foxhunt_lit.experiment import record
 from foxhunt_lit.experiment.folder import FORMAT_VERSION, read_stored, write_yaml, writing_to
+from foxhunt_lit.tracking.monitor import Monitor, monitoring, outbox_with_gauges
+from foxhunt_lit.tracking.patience import is_database_outage, patiently
 from foxhunt_lit.tracking.store import STORE_FAILURES
 from foxhunt_lit.tuning.board import Board
 from foxhunt_lit.tuning.cluster import Cluster
@@ -20,9 +23,11 @@ from foxhunt_lit.tuning.pack import describe
 from foxhunt_lit.tuning.plan import MARKER, Plan
 from foxhunt_lit.tuning.processes import run_workers
 from foxhunt_lit.tuning.results import show_study, write_results
-from foxhunt_lit.tuning.storage import EMBEDDED
+from foxhunt_lit.tuning.storage import EMBEDDED, ping
 from foxhunt_lit.tuning.watch import Watch
 from foxhunt_lit.tuning.worker import Worker
+
+MOST_OUTAGES = 20
 
 
 def run_study(plan: Plan, arguments: Sequence[str], cluster: Cluster | None = None) -> None:
@@ -30,29 +35,47 @@ def run_study(plan: Plan, arguments: Sequence[str], cluster: Cluster | None = No
     where = cluster or choose_device(plan.run.trainer.accelerator, plan.run.trainer.card)
     _check_folder(plan)
     try:
-        with Board(plan) as board, record.ending(board.runs.store.reopen(board.runs.parent.id) or board.runs.parent):
-            _mark_folder(board)
-            _announce(board, where)
-            try:
-                _run_trials(board, where)
-                if not is_opened(board):
-                    (cluster.open_holdout if cluster else open_holdout)(board)
-            finally:
-                board.leave()
-                study = write_results(board, arguments)
-            show_study(board, study)
+        with monitoring(plan.run.tracking) as monitor:
+            for _ in range(MOST_OUTAGES):
+                if _attend(plan, arguments, where, monitor):
+                    return
+                patiently(partial(ping, plan), "the study's storage", plan.run.tracking.patience)
+        raise TrainingError(f"a database has gone away {MOST_OUTAGES} times.\nThe same command carries the study on.")
     except Interrupted:
         terminal.say("stopped", "the same command carries the study on")
         raise
     except (*STORE_FAILURES, optuna.exceptions.StorageInternalError, torch.AcceleratorError) as error:
         raise TrainingError(
-            f"the study has stopped: {describe(error)}\nThe same command carries the study on."
+            f"the study has stopped: {describe(plainest(error))}\nThe same command carries the study on."
         ) from error
 
 
-def _run_trials(board: Board, where: Device | Cluster) -> None:
+def _attend(plan: Plan, arguments: Sequence[str], where: Device | Cluster, monitor: Monitor) -> bool:
+    """False if the database went away. Its locks went with it, so the trials in training must be taken afresh."""
+    try:
+        with Board(plan) as board, record.ending(board.runs.store.reopen(board.runs.parent.id) or board.runs.parent):
+            _mark_folder(board)
+            _announce(board, where)
+            try:
+                with outbox_with_gauges(board.runs.parent, isinstance(where, Device) and where.accelerator == "cuda"):
+                    _run_trials(board, where, monitor)
+                if not is_opened(board):
+                    (where.open_holdout if isinstance(where, Cluster) else open_holdout)(board)
+            finally:
+                board.leave()
+                study = write_results(board, arguments)
+            show_study(board, study)
+    except Exception as error:
+        if isinstance(error, InputError) or not (plan.run.tracking.patience and is_database_outage(error)):
+            raise
+        terminal.warn(f"a database went away, so the trials in training will start again: {describe(error)}")
+        return False
+    return True
+
+
+def _run_trials(board: Board, where: Device | Cluster, monitor: Monitor) -> None:
     plan, earlier_failures = board.plan, len(board.trials(TrialState.FAIL))
-    with Watch(board) as watch:
+    with Watch(board, monitor) as watch:
         while True:
             board.recover()
             if cause := board.common_failure(earlier_failures):

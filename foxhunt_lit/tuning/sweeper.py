@@ -1,13 +1,26 @@
 """What `--multirun` was asked for: a study, or a plain grid."""
 
+import tempfile
+from collections.abc import Callable, Sequence
 from functools import partial
 
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
 from hydra.types import TaskFunction
 
 from foxhunt_lit.errors import InputError
-from foxhunt_lit.experiment.overrides import as_typed, asks_for_a_study, keys_of
+from foxhunt_lit.experiment.config import Config, RunConfig
+from foxhunt_lit.experiment.overrides import (
+    as_typed,
+    asks_for_a_study,
+    compose_lines,
+    for_hydra,
+    hydra_errors,
+    keys_of,
+    quoted,
+)
 from foxhunt_lit.tuning.cluster import Cluster
-from foxhunt_lit.tuning.grid import run_grid
+from foxhunt_lit.tuning.grid import checked, combinations, run_grid
 from foxhunt_lit.tuning.multirun import Multirun
 from foxhunt_lit.tuning.plan import Plan
 from foxhunt_lit.tuning.space import Space
@@ -16,16 +29,49 @@ from foxhunt_lit.tuning.study import run_study
 
 def sweep(multirun: Multirun, task: TaskFunction, arguments: list[str]) -> None:
     base, overrides = multirun.base, multirun.parse(arguments)
-    if base.resume is not None:
-        raise InputError("resume carries on one run.\nLeave out -m. A study carries on when its command is run again.")
-    if not asks_for_a_study(base, keys_of(arguments)) and not any(each.is_interval_sweep() for each in overrides):
+    if not _is_study(base.sweep, overrides):
         run_grid(multirun, task, overrides)
         return
-
-    space = Space.load(base.sweep).overridden(overrides)
-    fixed = [str(each.input_line) for each in overrides if not each.is_sweep_override()]
-    if space.model is not None and "model" not in keys_of(fixed):
-        fixed.insert(0, f"model={space.model}")
-    plan = Plan.make(multirun.compose(fixed), space, keys_of(fixed))
+    if base.resume is not None:
+        raise InputError("a study carries on when its command is run again.\nLeave out resume.")
+    plan, fixed = _plan(multirun.compose, base.sweep, overrides)
     cluster = None if multirun.is_local else Cluster(partial(multirun.launcher, plan.folder), fixed)
     run_study(plan, [as_typed(argument) for argument in fixed], cluster)
+
+
+def check_arguments(arguments: Sequence[str]) -> None:
+    """Refuses what `foxhunt train` would, whatever the device, and trains nothing."""
+    several = bool({"-m", "--multirun"} & set(arguments))
+    lines = [for_hydra(each, several) for each in arguments if each not in ("-m", "--multirun")]
+    with hydra_errors(), tempfile.TemporaryDirectory() as folder:
+
+        def on_the_cpu(own: Sequence[str]) -> Config:
+            RunConfig.parse(compose_lines("train", own))
+            return compose_lines("train", [*own, "++trainer.accelerator=cpu", f"++out={quoted(folder)}"])
+
+        overrides = OverridesParser.create().parse_overrides(lines)
+        name = compose_lines("train", [line for line in lines if keys_of([line]) == ["sweep"]])["sweep"]
+        study = _is_study(name, overrides)
+        if not several and (study or any(each.is_sweep_override() for each in overrides)):
+            raise InputError("a study or a grid needs -m.\nWrite: -- -m sweep=ppo study.trials=50")
+        if study:
+            _plan(on_the_cpu, name, overrides)
+            return
+        for job in combinations(overrides):
+            checked(on_the_cpu(job))
+
+
+def _is_study(sweep: str | None, overrides: Sequence[Override]) -> bool:
+    keys = [each.key_or_group for each in overrides]
+    return asks_for_a_study(sweep, keys) or any(each.is_interval_sweep() for each in overrides)
+
+
+def _plan(
+    compose: Callable[[Sequence[str]], Config], sweep: str | None, overrides: Sequence[Override]
+) -> tuple[Plan, list[str]]:
+    """Also gives the arguments that all trials share."""
+    space = Space.load(sweep).overridden(overrides)
+    fixed = [str(each.input_line) for each in overrides if not each.is_sweep_override()]
+    if space.model is not None and "model" not in keys_of(fixed):
+        fixed.insert(0, for_hydra(f"model={space.model}"))
+    return Plan.make(compose(fixed), space, keys_of(fixed)), fixed

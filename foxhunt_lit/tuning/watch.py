@@ -1,10 +1,12 @@
 """A study's live progress."""
 
+from collections import Counter
 from typing import Any, Self
 
 from optuna.trial import FrozenTrial, TrialState
 
 from foxhunt_lit import terminal
+from foxhunt_lit.tracking.monitor import Monitor
 from foxhunt_lit.tracking.progress import live_bar
 from foxhunt_lit.tuning.board import Board
 from foxhunt_lit.tuning.holdout import ENDED, winner
@@ -19,7 +21,8 @@ def scores(board: Board, trial: FrozenTrial) -> str:
 class Watch:
     """Called now and then, it says which trials have ended since, and returns how many have in all."""
 
-    def __init__(self, board: Board) -> None:
+    def __init__(self, board: Board, monitor: Monitor) -> None:
+        self._monitor = monitor
         self._board, self._bar = board, live_bar(board.plan.run.trainer.enable_progress_bar)
         self._seen = {trial.number for trial in board.trials(*ENDED)}
         self._task = self._bar.add_task("", total=board.plan.study.trials, completed=len(self._seen))
@@ -35,6 +38,8 @@ class Watch:
 
     def __call__(self) -> int:
         board, best = self._board, winner(self._board)
+        states = Counter(trial.state.name.lower() for trial in board.trials())
+        self._monitor.progress["trials"] = {**states, "planned": board.plan.study.trials}
         fresh = [trial for trial in board.trials(*ENDED) if trial.number not in self._seen]
         self._seen.update(trial.number for trial in fresh)
         if pruned := [str(trial.number) for trial in fresh if trial.state == TrialState.PRUNED]:

@@ -10,7 +10,10 @@ class FoxhuntSweeper(Sweeper):
         self._context, self._task, self._config = hydra_context, task_function, config
 
     def sweep(self, arguments: list[str]) -> None:
-        from foxhunt_lit.tuning.multirun import Multirun
-        from foxhunt_lit.tuning.sweeper import sweep
+        from foxhunt_lit.experiment.startup import importing
+
+        with importing():
+            from foxhunt_lit.tuning.multirun import Multirun
+            from foxhunt_lit.tuning.sweeper import sweep
 
         sweep(Multirun(self._context, self._config), self._task, arguments)

@@ -1,3 +1,4 @@
+import json
 import subprocess
 from pathlib import Path
 
@@ -152,3 +153,17 @@ def test_real_series_train(foxhunt, real_data, series, preset):
         == 0
     )
     assert read_run("run")[0]["costs"][0]["tick_size"] == {"futures": 0.25, "crypto": 0.01}[preset]
+
+
+def test_the_profiler_leaves_a_trace_with_the_phases_of_an_epoch(foxhunt):
+    assert foxhunt("train", *SMALL, "trainer.profiler=pytorch", "out=run")[0] == 0
+    names = {event.get("name") for event in json.loads(Path("run/profile/trace.json").read_text())["traceEvents"]}
+    assert {"experience", "training", "validation", "aten::bmm"} <= names
+    assert foxhunt("train", *SMALL, "trainer.profiler=simple", "out=hooks")[0] == 0
+    assert "training_step" in next(Path("hooks/profile").iterdir()).read_text()
+
+
+def test_more_bars_than_the_memory_holds_are_refused_before_their_features(foxhunt, monkeypatch):
+    monkeypatch.setattr("foxhunt_lit.experiment.config.memory_bytes", lambda: 400_000)
+    status, _, error = foxhunt("train", *SMALL)
+    assert (status, "1,200 bars are too many" in error) == (2, True)

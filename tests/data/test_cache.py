@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from foxhunt_lit import BarFiles, Synthetic, WalkForward
+from foxhunt_lit import BarFiles, InputError, Synthetic, WalkForward
 from foxhunt_lit.data import cache, datamodule
 from foxhunt_lit.data.readers import files
 from tests.making import table_of
@@ -84,3 +84,11 @@ def test_the_cache_keeps_to_its_size_and_leaves_other_files_alone(monkeypatch):
 def test_parallel_workers_make_an_entry_once():
     workers = [subprocess.Popen([sys.executable, "-c", WORKER], stdout=subprocess.PIPE, text=True) for _ in range(3)]
     assert sorted("".join(worker.communicate()[0] for worker in workers).split()) == ["10", "10", "10", "made"]
+
+
+def test_an_entry_of_a_later_format_is_refused(monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr(cache, "FORMAT_VERSION", 99)
+        load()
+    with pytest.raises(InputError, match="has format 99"):
+        load()

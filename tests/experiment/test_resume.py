@@ -12,6 +12,7 @@ import yaml
 from mlflow.exceptions import MlflowException
 
 from foxhunt_lit import PPO, Synthetic
+from foxhunt_lit.experiment.checkpoints import AtomicCheckpointIO
 from foxhunt_lit.experiment.folder import atomic
 from tests.making import QUICK, SMALL, TRAIN, read_run, table_of, tracked_runs
 
@@ -116,3 +117,33 @@ def test_a_run_from_before_prices_were_adjusted_carries_on_without_that(foxhunt)
     Path("run/summary.json").unlink()
     assert foxhunt("train", "resume=run", "data.path=a.pq")[0] == 0
     assert read_run("run")[1].equals(before)
+
+
+def test_a_grid_carries_on_with_the_runs_that_are_left(foxhunt, monkeypatch):
+    grid, learn = ["train", "-m", *SMALL, "model.lr=0.001,0.01,0.1"], PPO.learn
+    with monkeypatch.context() as patch:
+        patch.setattr(PPO, "learn", lambda self: signal.raise_signal(2) if Path("grid/1").exists() else learn(self))
+        assert foxhunt(*grid, "out=grid")[0] == 130
+    first = Path("grid/0/summary.json").read_bytes()
+    assert "other settings" in foxhunt(*grid, "model.gamma=0.5", "resume=grid")[2]
+    assert foxhunt(*grid, "resume=grid")[0] == 0
+    assert [read_run(f"grid/{each}")[0]["verdict"]["trials_counted"] for each in range(3)] == [3, 3, 3]
+    assert (Path("grid/0/summary.json").read_bytes(), len(tracked_runs()[1])) == (first, 3)
+
+
+def test_a_checkpoint_written_behind_the_training_is_of_its_own_moment(tmp_path):
+    saver, weights = AtomicCheckpointIO(behind=True), torch.zeros(3)
+    for state in (
+        {"weights": torch.ones(2), "gone": torch.ones(1)},
+        {"weights": weights},
+        {"weights": weights, "extra": {"a": 1}},
+    ):
+        saver.save_checkpoint({"state_dict": state}, tmp_path / "last.ckpt")
+        weights += 1
+    saver.teardown()
+    saved = saver.load_checkpoint(tmp_path / "last.ckpt")["state_dict"]
+    assert (saved.pop("weights").tolist(), saved) == ([2, 2, 2], {"extra": {"a": 1}})
+
+    saver.save_checkpoint({"state_dict": {}}, tmp_path / "last.ckpt" / "under-a-file")
+    with pytest.raises(FileExistsError):
+        saver.teardown()
