@@ -1,5 +1,5 @@
 _target_: foxhunt_lit.BarFiles
-path: null # a file, folder or glob; null is the sample series, NASDAQ daily bars
+path: null # a file, folder or glob, here or at s3://; null is the sample series, NASDAQ daily bars
 symbol: null # one or a list; null is all of them
 extra_features: [] # your own columns, taken as known at the bar's close
 resample: null # such as 5min, 500ticks, 1000volume or 5e6dollars

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from foxhunt_lit.cli import backtest, compare, export, inspect, predict, train, ui
+from foxhunt_lit.cli import backtest, compare, deploy, doctor, export, inspect, predict, train, transfer, ui
 from foxhunt_lit.cli.exits import exit_statuses
 
 app = typer.Typer(
@@ -24,6 +24,10 @@ app.command("compare")(compare.command)
 app.command("predict")(predict.command)
 app.command("export")(export.command)
 app.command("ui")(ui.command)
+app.command("doctor")(doctor.command)
+app.add_typer(deploy.app, name="deploy")
+app.command("upload")(transfer.upload)
+app.command("fetch")(transfer.fetch)
 
 
 def main(*command: str) -> None:

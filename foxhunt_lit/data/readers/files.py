@@ -1,10 +1,11 @@
 """Bars from the user's files."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pyarrow as pa
 
-from foxhunt_lit.data import cache
+from foxhunt_lit.data import cache, s3
 from foxhunt_lit.data.bars import History
 from foxhunt_lit.data.futures import continuous
 from foxhunt_lit.data.readers import lobster
@@ -26,6 +27,9 @@ class BarFiles(ReadOptions):
         """`any_sign` admits prices at or below zero, which only a market sized in contracts can trade."""
         if self.path is None:
             return self.model_copy(update={"path": sample_file(), "time_format": "%m/%d/%Y"}).load(any_sign)
+        if isinstance(self.path, str):
+            with s3.mirror(self.path) as copy:
+                return self.model_copy(update={"path": copy}).load(any_sign)
         sources = find_sources(self.path)
         files = {
             each.file for source in sources for each in (source, lobster.book_of(source)) if each and each.file.exists()
@@ -62,7 +66,7 @@ class BarFiles(ReadOptions):
         )
 
     def _pieces(self, sources: list[Source], any_sign: bool, notes: Notes) -> dict[str, list[Piece]]:
-        assert self.path is not None
+        assert isinstance(self.path, Path)
         pieces: dict[str, list[Piece]] = {}
         empty, size = [], 0
         for source, symbol in zip(sources, symbols_of(sources), strict=True):

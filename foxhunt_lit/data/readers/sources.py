@@ -21,13 +21,18 @@ MOST_PACKING, ALWAYS_FITS = 200, 2**26
 STEP = 2**24
 
 
-def most_bytes() -> int:
-    """How large a file may be once unpacked: a quarter of this machine's memory, since parsing takes several copies."""
+def memory_bytes() -> int:
+    """This machine's, or this container's."""
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2**34
     container = Path("/sys/fs/cgroup/memory.max")
     if container.is_file() and (limit := container.read_text().strip()).isdigit():
         memory = min(memory, int(limit))
-    return memory // 4
+    return memory
+
+
+def most_bytes() -> int:
+    """How large a file may be once unpacked, given that parsing takes several copies."""
+    return memory_bytes() // 4
 
 
 def require_to_fit(path: Path, size: int, packed: int | None = None) -> None:
