@@ -59,7 +59,9 @@ def main() -> int:
     def run(model: str, market: str) -> bool:
         outcome = train(f"model={model}", "data=synthetic", *MARKETS[market].split(), *COSTS, *options.settings)
         figure, good = judge(outcome, NEEDS[model].get(market))
-        print(f"{model:<11}{market:<13}{figure:<26}{'ok' if good else 'SHORT':<7}{outcome.seconds:.0f} s", flush=True)
+        print(
+            f"{model:<11}{market:<13}{figure:<26}{'ok' if good else 'SHORT':<7}{outcome.cost.seconds:.0f} s", flush=True
+        )
         return good
 
     pairs = [(model, market) for model in options.models.split(",") for market in options.markets.split(",")]

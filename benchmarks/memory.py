@@ -18,6 +18,7 @@ from foxhunt_lit.experiment.fit import fit
 from foxhunt_lit.experiment.overrides import compose
 from foxhunt_lit.experiment.runner import Job
 from foxhunt_lit.tracking.logger import CurveLogger
+from foxhunt_lit.tracking.outbox import Outbox
 from foxhunt_lit.tracking.store import Store
 
 
@@ -33,9 +34,10 @@ def main(settings: list[str]) -> int:
     with tempfile.TemporaryDirectory() as folder:
         own = [f"tracking.uri=sqlite:///{folder}/mlflow.db", "trainer.max_epochs=50", *settings]
         job, gauge = Job.prepare(RunConfig.parse(compose("train", own))), Gauge()
-        logger = CurveLogger(Store(job.config.tracking).start("memory", {}, {}))
+        run = Store(job.config.tracking).start("memory", {}, {})
         callbacks = [gauge, SaveEvery(Path(folder, "last.ckpt"), job.config.checkpoint.every_n_epochs)]
-        fit(job.model, job.data, job.config.trainer, job.device, logger=logger, callbacks=callbacks)
+        with Outbox(run) as outbox:
+            fit(job.model, job.data, job.config.trainer, job.device, logger=CurveLogger(outbox), callbacks=callbacks)
         job.model.findings()
     print(" ".join(settings))
     if job.device.accelerator == "cuda":

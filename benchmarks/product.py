@@ -2,11 +2,7 @@
 
 import io
 import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,41 +13,32 @@ import pyarrow.parquet
 import yaml
 
 from benchmarks.informed import informed_return
+from benchmarks.process import ROOT, Cost, measure
 from foxhunt_lit import Market, Synthetic
 from foxhunt_lit.experiment.config import arguments_of
 
-TRAIN = Path(__file__).resolve().parents[1] / "train.py"
+TRAIN = ROOT / "train.py"
 
 
 @dataclass(frozen=True)
 class Outcome:
     summary: dict[str, Any]
-    seconds: float
+    cost: Cost
     share: float | None
     """Summed out-of-sample net return, averaged over seeds, as a share of the informed trader's."""
 
 
-def run_peer(module: str, *arguments: str) -> tuple[float, float]:
-    """The number that a peer's module prints last, and the seconds of its whole process."""
-    began = time.perf_counter()
-    done = subprocess.run(
-        [sys.executable, "-m", f"benchmarks.{module}", *arguments], stdout=subprocess.PIPE, check=True
-    )
-    return float(done.stdout.split()[-1]), time.perf_counter() - began
+def run_peer(module: str, *arguments: str) -> tuple[list[float], Cost]:
+    """The numbers that a peer's module prints last, and the cost of its whole process."""
+    output, cost = measure(["-m", f"benchmarks.{module}", *arguments])
+    return list(map(float, output.splitlines()[-1].split())), cost
 
 
 def train(*settings: str) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
-        # An empty compiler cache makes every start a cold one.
-        cold = {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor", "TRITON_CACHE_DIR": f"{folder}/triton"}
-        command = [sys.executable, str(TRAIN), *settings, "out=run", "tracking.uri=sqlite:///mlflow.db"]
-        began = time.perf_counter()
-        done = subprocess.run(command, cwd=folder, env=os.environ | cold, capture_output=True, text=True, check=False)
-        seconds = time.perf_counter() - began
-        if done.returncode:
-            raise RuntimeError(f"{' '.join(settings)} failed:\n{done.stderr}")
+        _, cost = measure([str(TRAIN), *settings, "out=run", "tracking.uri=sqlite:///mlflow.db"], Path(folder))
         run = Path(folder, "run")
-        return Outcome(json.loads((run / "summary.json").read_text()), seconds, share_taken(run))
+        return Outcome(json.loads((run / "summary.json").read_text()), cost, share_taken(run))
 
 
 def in_this_process(*arguments: str) -> None:

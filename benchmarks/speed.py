@@ -1,50 +1,158 @@
-"""PPO beside Stable-Baselines3 and rejax, on the GPU if there is one. Exits 1 if a target is missed.
+"""Every speed, beside its peers in the same run, as one table. Exits 1 if a target is missed.
 
-python -m benchmarks.speed
+python -m benchmarks.speed [ppo dqn tft mamba2 sweep evaluation overhead]
+
+With no GPU, only ppo and overhead run.
 """
 
+import math
 import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 
 from benchmarks.peers import ENVIRONMENTS, STEPS
-from benchmarks.product import run_peer, train
-from foxhunt_lit.compute.device import choose_device
+from benchmarks.process import Cost, measure
+from benchmarks.product import TRAIN, Outcome, run_peer, train
+from foxhunt_lit.compute.cards import Cards
 
 ITERATION = ENVIRONMENTS * STEPS
-# For each number of members, the multiple of Stable-Baselines3's steps a second to reach.
-TARGETS = {"cuda": {1: 20, 64: 400}, "cpu": {8: 2}}
+PRECISIONS = ("32-true", "bf16-mixed")
+LONG_RUN = 600
+HEADINGS = ("Workload", "Program", "ms", "Ratio", "Target", "Cold, s", "Host, GB", "Card, GB", "Share of the edge")
 
 
-def line(name: str, members: int, seconds: float, wall: float, rest: str = "") -> None:
-    speed = members * ITERATION / seconds
-    print(f"{name:<30}{members:>8}{1000 * seconds:>14,.1f}{speed:>14,.0f}{wall:>8.0f}  {rest}", flush=True)
+@dataclass(frozen=True)
+class Row:
+    workload: str
+    program: str
+    seconds: float
+    cost: Cost
+    ratio: str = ""
+    target: str = ""
+    met: bool = True
+    share: float | None = None
+
+    def __str__(self) -> str:
+        milliseconds, cost = 1000 * self.seconds, self.cost
+        cells = [self.workload, self.program, f"{milliseconds:,.0f}" if milliseconds >= 100 else f"{milliseconds:.3g}"]
+        cells += [self.ratio, self.target + ("" if self.met else ", missed"), f"{cost.seconds:.0f}"]
+        cells += [f"{size / 1e9:.1f}" if size else "" for size in (cost.host_bytes, cost.card_bytes)]
+        return f"| {' | '.join(cells)} | {'' if self.share is None else f'{self.share:.2f}'} |"
 
 
-def main() -> int:
-    device, passed = choose_device("auto"), True
-    print(f"{device.accelerator} ({device.name})")
-    print(f"{'':<30}{'members':>8}{'ms/iteration':>14}{'steps/s':>14}{'wall s':>8}")
-    baselines = {
-        where: run_peer("peers", "sb3", where) for where in dict.fromkeys(["cpu", "tuned-cpu", device.accelerator])
+def peer(workload: str, program: str, *arguments: str) -> Row:
+    (seconds,), cost = run_peer("peers", *arguments)
+    return Row(workload, program, seconds, cost)
+
+
+def against(theirs: float, workload: str, ours: Outcome, samples: int, target: float | None) -> Row:
+    """Our warm time for so many samples, and how many times as fast that is as the peer's."""
+    timing = ours.summary["timing"]
+    seconds, name = samples / timing["steps_per_second"], f"**Foxhunt Lit**, {timing['precision']}, {timing['path']}"
+    wanted, met = f"{target:g}x" if target else "", theirs / seconds >= (target or 0)
+    return Row(workload, name, seconds, ours.cost, f"**{theirs / seconds:.2f}x**", wanted, met, ours.share)
+
+
+def ppo(on_a_card: bool) -> Iterator[Row]:
+    yield peer("PPO iteration, 1 member", "Stable-Baselines3, cpu", "sb3", "tuned-cpu")
+    for members, target in ({1: 1.5, 64: 1.5} if on_a_card else {8: 1.2}).items():
+        workload = f"PPO iteration, {members} member{'s' * (members > 1)}"
+        yield (rejax := peer(workload, "rejax", "rejax", str(members)))
+        settings = ["experiment=bench_ppo", f"seeds={members}"]
+        settings += [] if on_a_card else [f"model.steps_per_epoch={2 * ITERATION}"]
+        for precision in PRECISIONS if on_a_card else PRECISIONS[:1]:
+            ours = train(*settings, f"trainer.precision={precision}")
+            yield against(rejax.seconds, workload, ours, members * ITERATION, target)
+
+
+def dqn() -> Iterator[Row]:
+    yield from (peers := [peer("DQN update", f"Stable-Baselines3, {on}", "sb3-dqn", on) for on in ("cpu", "cuda")])
+    best = min(row.seconds for row in peers)
+    yield against(best, "DQN update", train("experiment=bench_dqn"), 4, 15)
+    # A checkpoint of 64 replays is over a gigabyte, so it is written once.
+    ours = train("experiment=bench_dqn", "seeds=64", "model.steps_per_epoch=20480", "checkpoint.every_n_epochs=3")
+    yield against(best, "DQN update, for each of 64", ours, 4, 100)
+
+
+def tft() -> Iterator[Row]:
+    for batch, target in {32: 20, 256: 8}.items():
+        workload, best = f"TFT step, batch {batch}", math.inf
+        for name in ("neuralforecast", "pytorch-forecasting"):
+            times, cost = run_peer("tft_peers", "step", name, str(batch))
+            yield from (
+                Row(workload, f"{name}, {each}", time, cost) for each, time in zip(PRECISIONS, times, strict=True)
+            )
+            best = min(best, *times)
+        preset = ("experiment=bench_tft", f"model.batch_size={batch}")
+        yield against(best, workload, train(*preset), batch, target)
+        yield against(best, workload, train(*preset, "trainer.precision=32-true", "model.compile=false"), batch, None)
+
+
+def mamba2() -> Iterator[Row]:
+    """Time is linear in the window if four times the bars take no more than four times as long, within a tenth."""
+    windows, shorter = (128, 512, 2048), math.inf
+    peers = {
+        name: run_peer("mamba_peers", name, *map(str, windows)) for name in ("transformers", "flash-linear-attention")
     }
-    for where, times in baselines.items():
-        line(f"Stable-Baselines3, {where}", 1, *times)
-    baseline = min(seconds for seconds, _ in baselines.values())
+    for index, window in enumerate(windows):
+        workload = f"Mamba-2 step, {window} bars"
+        yield from (rows := [Row(workload, name, times[index], cost) for name, (times, cost) in peers.items()])
+        ours = train(
+            "experiment=bench_mamba2", f"model.window={window}", f"model.steps_per_epoch={43200 * 128 // window}"
+        )
+        row = against(min(each.seconds for each in rows), workload, ours, 64, 1)
+        yield replace(row, target="1x, and linear", met=row.met and row.seconds <= 4.4 * shorter)
+        shorter = row.seconds
 
-    shorter = [f"model.steps_per_epoch={2 * ITERATION}"] if device.accelerator == "cpu" else []
-    for members, target in TARGETS[device.accelerator].items():
-        rejax, wall = run_peer("peers", "rejax", str(members))
-        line("rejax", members, rejax, wall)
-        ours = train("experiment=bench_ppo", f"seeds={members}", *shorter)
-        timing = ours.summary["timing"]
-        seconds = members * ITERATION / timing["steps_per_second"]
-        multiple = members * baseline / seconds
-        ratios = f"{multiple:.1f}x Stable-Baselines3 (target {target}x), {rejax / seconds:.2f}x rejax"
-        line("Foxhunt Lit", members, seconds, ours.seconds, f"{ratios}; took {ours.share:.2f} of the edge")
-        phases = ", ".join(f"{name} {timing[name]:.2f} s" for name in ("init", "experience", "training", "validation"))
-        print(f"  {timing['path']}: {phases}")
-        passed &= multiple >= target
-    return 0 if passed else 1
+
+def sweep() -> Iterator[Row]:
+    # 16 epochs of 65,536 steps are 1,048,576.
+    with tempfile.TemporaryDirectory() as folder:
+        _, cost = measure([str(TRAIN), "-m", "sweep=ppo", "study.trials=50", "trainer.max_epochs=16"], Path(folder))
+    yield Row("PPO study, 50 trials", "**Foxhunt Lit**", cost.seconds, cost, "", "2 minutes", cost.seconds <= 120)
+
+
+def evaluation() -> Iterator[Row]:
+    """A validation period of a million bars: the policy's decisions, the fills and the scores."""
+    folds = ("folds.train=80000", "folds.validation=1000000", "folds.test=10000")
+    ours = train("experiment=bench_ppo", "data.bars=1100000", *folds)
+    seconds = ours.summary["timing"]["validation"] / 5
+    yield Row("A policy over 1,000,000 bars", "**Foxhunt Lit**", seconds, ours.cost, "", "1 s", seconds < 1, ours.share)
+
+
+def overhead(on_a_card: bool) -> Iterator[Row]:
+    """All but collecting and learning: what each warm epoch adds, and what a process spends once."""
+    members, epochs = (64, 25) if on_a_card else (1, 12)
+    ours = train("experiment=bench_ppo", f"seeds={members}", f"trainer.max_epochs={epochs}", "model.compile=auto")
+    timing = ours.summary["timing"]
+    epoch = members * 10 * ITERATION / timing["steps_per_second"]
+    outside, once = epoch - (timing["experience"] + timing["training"]) / epochs, ours.cost.seconds - epochs * epoch
+    yield Row("Outside PPO's loop, each epoch", "**Foxhunt Lit**", outside, ours.cost, f"{outside / epoch:.1%}")
+    part = (once + (LONG_RUN - once) * outside / epoch) / LONG_RUN
+    judged = (f"{part:.1%} with both, in {LONG_RUN // 60} minutes", "10%", part < 0.1)
+    yield Row("Outside PPO's loop, once", "**Foxhunt Lit**", once, ours.cost, *judged)
+
+
+def main(names: list[str]) -> int:
+    with Cards() as cards:
+        card = next(iter(cards.describe().values()), None)
+    parts: dict[str, Callable[[], Iterator[Row]]] = {
+        each.__name__: partial(each, bool(card)) for each in (ppo, overhead)
+    }
+    parts |= {part.__name__: part for part in (dqn, tft, mamba2, sweep, evaluation) if card}
+    if unknown := set(names) - set(parts):
+        sys.exit(f"{', '.join(unknown)} cannot run here. Choose from {', '.join(parts)}.")
+    print(f"{card.name if card else 'CPU'}\n\n| {' | '.join(HEADINGS)} |\n|{'---|' * len(HEADINGS)}")
+    met = True
+    for name in names or parts:
+        for row in parts[name]():
+            print(row, flush=True)
+            met &= row.met
+    return 0 if met else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

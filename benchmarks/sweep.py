@@ -1,6 +1,6 @@
 """Whole studies, from a cold start to their result. Exits 1 if a target is missed.
 
-python -m benchmarks.sweep [sample] [pruning] [gpu]
+python -m benchmarks.sweep [sample] [pruning]
 """
 
 import json
@@ -85,13 +85,7 @@ def pruning() -> bool:
     return pruned.seconds <= whole.seconds / 2 and shortfall <= 2 * noise and (pruned.share or 0) >= 0.6
 
 
-def gpu() -> bool:
-    # 16 epochs of 65,536 steps are 1,048,576.
-    settings = ("sweep=ppo", "study.trials=50", "trainer.max_epochs=16", "trainer.accelerator=gpu")
-    return run_study(*settings).seconds <= 300
-
-
 if __name__ == "__main__":
-    parts = {"sample": sample, "pruning": pruning, "gpu": gpu}
-    passed = [parts[name]() for name in sys.argv[1:] or ["sample", "pruning"]]
+    parts = {"sample": sample, "pruning": pruning}
+    passed = [parts[name]() for name in sys.argv[1:] or parts]
     sys.exit(0 if all(passed) else 1)

@@ -1,6 +1,6 @@
-"""neuralforecast's and pytorch-forecasting's TFT. Prints one number.
+"""neuralforecast's and pytorch-forecasting's TFT.
 
-python -m benchmarks.tft_peers step PEER BATCH PRECISION    the warm seconds of a training step
+python -m benchmarks.tft_peers step PEER BATCH              the warm seconds of a training step, in each precision
 python -m benchmarks.tft_peers loss PEER FILE plain|log     the test quantile loss on next-hour volume
 """
 
@@ -126,7 +126,7 @@ def step_seconds(peer: str, batch: str, precision: str) -> float:
             marks.append(time.perf_counter())
 
     data = WalkForward(Synthetic(edge="returns", bars=12_000).load())
-    shape = Shape(60, 10, 256, 8, int(batch), steps=40 if torch.cuda.is_available() else 3)
+    shape = Shape(60, 10, 256, 8, int(batch), steps=25 if torch.cuda.is_available() else 3)
     frame = frame_of(data, data.features[:, 0].numpy())
     PEERS[peer](frame, shape, None, callbacks=[Clock()], precision=precision)
     return float(np.median(np.diff(marks)))
@@ -146,4 +146,7 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)
     torch.manual_seed(0)
     torch.set_float32_matmul_precision("high")
-    print({"step": step_seconds, "loss": volume_loss}[sys.argv[1]](*sys.argv[2:]))
+    if sys.argv[1] == "step":
+        print(*(step_seconds(sys.argv[2], sys.argv[3], precision) for precision in ("32-true", "bf16-mixed")))
+    else:
+        print(volume_loss(*sys.argv[2:]))
