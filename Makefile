@@ -1,14 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup train test test-cluster test-browser lint learn calibrate leaderboard bench-live bench bench-dqn bench-tft bench-memory bench-load bench-sweep
+.PHONY: setup servers train test test-cluster test-browser test-deploy test-docs test-gpu image lint learn calibrate leaderboard faults scale
+.PHONY: bench bench-dqn bench-tft bench-tft-loss bench-streams bench-live bench-memory bench-load bench-sweep
 
 setup: .venv/ready
 
-# torch goes in first and alone, so that nothing else chooses its version.
+# torch goes in first and alone, so that nothing else chooses its version. An older driver or card gets the CUDA 12 build.
+define install-torch
+if [ "$$($(PYTHON) -m foxhunt_lit.compute.builds)" = cu126 ]; then deploy/install-torch.sh $(1)/bin/python 12; \
+else $(1)/bin/pip install --quiet --constraint constraints.txt torch; fi
+endef
+
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt torch
+	$(call install-torch,.venv)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
@@ -23,13 +29,37 @@ test: setup
 APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq
 SERVERS := postgresql slurmctld slurmd slurm-client
 
-test-cluster: setup
+servers:
 	dpkg --status $(SERVERS) >/dev/null 2>&1 || { $(APT) update && $(APT) install --yes --no-install-recommends $(SERVERS); }
-	$(BIN)/pytest tests/cluster/test_cluster.py $(ARGS)
+
+test-cluster: setup servers
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile tests/cluster/test_*.py $(ARGS)
 
 test-browser: setup
 	command -v $${CHROMIUM:-chromium} >/dev/null || { $(APT) update && $(APT) install --yes --no-install-recommends chromium; }
 	$(BIN)/pytest tests/browser/test_reports.py $(ARGS)
+
+# Deployment, against a real S3 server, Prometheus and Argo's linter, which micromamba installs.
+.tools/ready:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.tools --channel conda-forge argo-cli prometheus seaweedfs shellcheck
+	touch $@
+
+test-deploy: setup .tools/ready
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile tests/deploy/test_*.py $(ARGS)
+
+test-docs: setup
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal tests/docs/test_examples.py $(ARGS)
+
+test-gpu: setup
+	$(BIN)/foxhunt doctor --require-gpu
+	$(BIN)/pytest --gpu tests/gpu $(ARGS)
+
+CUDA ?= 12
+
+image:
+	$(if $(IMAGE),,$(error name it: make image IMAGE=USER/foxhunt:TAG))
+	docker build --platform linux/amd64 --file deploy/Dockerfile.runpod --build-arg CUDA=$(CUDA) --tag $(IMAGE) .
+	docker push $(IMAGE)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -45,6 +75,14 @@ calibrate: setup
 
 leaderboard: setup
 	$(BIN)/python -m benchmarks.leaderboard $(ARGS)
+
+# A mount namespace lets the tests make small and read-only disks of their own.
+faults: setup servers
+	OMP_NUM_THREADS=1 $(BIN)/pytest -rP --show-capture=stdout tests/faults/test_kills.py tests/faults/test_outages.py $(ARGS)
+	OMP_NUM_THREADS=1 unshare --map-root-user --mount $(BIN)/pytest tests/faults/test_disks.py $(ARGS)
+
+scale: setup
+	$(BIN)/python -m benchmarks.scale $(ARGS)
 
 bench-live: setup
 	$(BIN)/python -m benchmarks.live
@@ -62,16 +100,22 @@ bench-sweep: setup
 # neuralforecast goes in without Ray, which it needs only for tuning.
 .venv-bench/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/pip install --quiet --constraint constraints.txt torch
+	$(call install-torch,.venv-bench)
 	.venv-bench/bin/pip install --quiet --editable '.[bench]' $$(command -v nvidia-smi >/dev/null && echo 'jax[cuda13]')
 	.venv-bench/bin/pip install --quiet --no-deps neuralforecast==3.3.0
 	touch $@
 
 bench: .venv-bench/ready
-	.venv-bench/bin/python -m benchmarks.speed
+	.venv-bench/bin/python -m benchmarks.speed $(ARGS)
 
-bench-dqn: .venv-bench/ready
-	.venv-bench/bin/python -m benchmarks.dqn $(ARGS)
+bench-streams: setup
+	$(BIN)/python -m benchmarks.streams
 
-bench-tft: .venv-bench/ready
-	.venv-bench/bin/python -m benchmarks.tft $(or $(ARGS),speed)
+bench-tft-loss: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks.tft_loss $(ARGS)
+
+bench-dqn:
+	$(MAKE) $(if $(filter streams,$(ARGS)),bench-streams,bench ARGS=dqn)
+
+bench-tft:
+	$(MAKE) $(if $(filter loss,$(ARGS)),bench-tft-loss ARGS="$(word 2,$(ARGS))",bench ARGS=tft)

@@ -1,0 +1,75 @@
+"""Writes what a user of this release would have stored, for later releases to open. Run it when a format changes.
+
+python tests/stored/write.py tests/stored/NAME.tar.xz
+"""
+
+import os
+import signal
+import sqlite3
+import sys
+import tarfile
+import tempfile
+from contextlib import closing, suppress
+from pathlib import Path
+from unittest.mock import patch
+
+import pandas
+
+from foxhunt_lit import Synthetic
+from foxhunt_lit.cli import main
+from foxhunt_lit.experiment.checkpoints import SaveEvery
+
+NOWHERE = "/stored"
+SHARED = ["data.path=bars.parquet", "folds.count=2", "seeds=1", "trainer.max_epochs=4", "trainer.accelerator=cpu"]
+SIZES = ["model.width=4", "model.batch_size=64", "model.steps_per_epoch=128"]
+AGENT = [*SHARED, *SIZES, "model.environments=16", "model.rollout_steps=8"]
+STUDY = ["-m", *AGENT, "model.lr=interval(1e-3,1e-1)", "out=study"]
+
+
+def relocate(folder, old, new):
+    for file in [*folder.rglob("*.yaml"), *folder.rglob("*.json")]:
+        file.write_text(file.read_text().replace(old, new))
+    with closing(sqlite3.connect(folder / "mlflow.db", isolation_level=None)) as database:
+        for table, column in [
+            ("runs", "artifact_uri"),
+            ("experiments", "artifact_location"),
+            ("tags", "value"),
+            ("params", "value"),
+        ]:
+            database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old, new))
+        database.execute("VACUUM")
+
+
+def foxhunt(*arguments):
+    with patch("sys.argv", ["foxhunt"]), suppress(SystemExit):
+        main(*arguments)
+
+
+def write(archive):
+    bars = Synthetic(bars=700, strength=0.8).load().symbols[0]
+    columns = {name: getattr(bars, name) for name in ("open", "high", "low", "close", "volume")}
+    pandas.DataFrame({"timestamp": pandas.to_datetime(bars.time, utc=True), **columns}).to_parquet("bars.parquet")
+    foxhunt("train", *AGENT, "out=agent")
+    foxhunt("train", *SHARED, *SIZES, "model=tft", "out=forecaster")
+    foxhunt("train", *STUDY, "study.trials=2")
+    for name in ("agent", "forecaster"):
+        foxhunt("predict", name, "bars.parquet", "--out", f"{name}.parquet")
+
+    def save_and_stop(self, trainer, module, save=SaveEvery.on_train_epoch_end):
+        save(self, trainer, module)
+        if trainer.current_epoch == 1:
+            signal.raise_signal(signal.SIGINT)
+
+    with patch.object(SaveEvery, "on_train_epoch_end", save_and_stop):
+        foxhunt("train", *AGENT, "out=stopped-agent")
+        foxhunt("train", *SHARED, *SIZES, "model=tft", "out=stopped-forecaster")
+    relocate(Path(), str(Path.cwd()), NOWHERE)
+    with tarfile.open(archive, "w:xz") as packed:
+        packed.add(".")
+
+
+if __name__ == "__main__":
+    target = Path(sys.argv[1]).absolute()
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        write(target)
