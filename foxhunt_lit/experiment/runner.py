@@ -42,7 +42,7 @@ from foxhunt_lit.tracking.logger import CurveLogger
 from foxhunt_lit.tracking.models import log_model
 from foxhunt_lit.tracking.monitor import monitoring, outbox_with_gauges
 from foxhunt_lit.tracking.progress import ProgressBar, Stopwatch
-from foxhunt_lit.tracking.provenance import provenance
+from foxhunt_lit.tracking.provenance import folder_tag, provenance
 from foxhunt_lit.tracking.store import STORE_FAILURES, Store, TrackedRun
 from foxhunt_lit.tracking.tries import count_tries, try_tags
 from foxhunt_lit.training.model import Model
@@ -154,6 +154,9 @@ def _track(job: Job, folder: RunFolder, store: Store, tags: Mapping[str, str]) -
         if run := store.reopen(job.origin.mlflow_run):
             return run
         terminal.warn(f"this run is not in {store.uri}, so it is logged there afresh.")
+    # This process holds the folder, so such a run was killed, perhaps before it could be named in config.yaml.
+    for stray in store.find(folder_tag(folder.path), status="RUNNING"):
+        stray.end("KILLED")
     config, history = job.config, job.data.history
     settings = config.resolved()
     settings["tracking"]["uri"] = store.uri
@@ -161,6 +164,7 @@ def _track(job: Job, folder: RunFolder, store: Store, tags: Mapping[str, str]) -
         **provenance(history, config.model_name, job.device.accelerator),
         **job.attempt,
         "folder": str(folder.path.absolute()),
+        **folder_tag(folder.path),
         **tags,
     }
     run = store.start(config.tracking.run_name or f"{config.model_name} {history.name}", settings, tags)

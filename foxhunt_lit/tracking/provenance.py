@@ -1,9 +1,12 @@
 """The tags that say what produced a run."""
 
+import hashlib
+import os
 import platform
 import shutil
 import subprocess
 from importlib.metadata import version
+from pathlib import Path
 
 from foxhunt_lit.data.bars import History, iso
 
@@ -21,6 +24,11 @@ def provenance(history: History, model: str, device: str) -> dict[str, str]:
         "version.python": platform.python_version(),
         **{f"version.{library}": version(library) for library in ("torch", "lightning", "numpy")},
     }
+
+
+def folder_tag(folder: Path) -> dict[str, str]:
+    """Stands for this folder on this machine, in characters that are safe in a query."""
+    return {"folder.id": hashlib.sha256(os.fsencode(f"{platform.node()}:{folder.absolute()}")).hexdigest()[:16]}
 
 
 def _commit() -> str:

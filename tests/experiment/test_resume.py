@@ -50,6 +50,15 @@ def test_a_run_stopped_before_its_first_checkpoint_starts_over(foxhunt, monkeypa
     assert len(read_run("run")[1]) == 960
 
 
+def test_a_run_stopped_before_it_has_a_config_is_not_left_running(foxhunt, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("foxhunt_lit.experiment.runner.write_yaml", lambda *_: signal.raise_signal(signal.SIGINT))
+        assert [foxhunt("train", *SMALL, f"out={name}")[0] for name in ("run", "other")] == [130, 130]
+    assert foxhunt("train", *SMALL, "out=run")[0] == 0
+    statuses = sorted((Path(run.data.tags["folder"]).name, run.info.status) for run in tracked_runs()[1])
+    assert statuses == [("other", "RUNNING"), ("run", "FINISHED"), ("run", "KILLED")]
+
+
 def test_a_finished_run_is_shown_again_and_left_as_it_is(foxhunt):
     first = foxhunt("train", *SMALL, "out=run")[1]
     summary = Path("run/summary.json").read_bytes()

@@ -73,7 +73,9 @@ def test_nothing_finished_is_lost_to_kill_9(start, tmp_path, job):
             summary, ledger = read_run(folder / run)
             if job != "study":
                 assert (ledger, summary["verdict"]) == (read_run(run)[1], read_run(run)[0]["verdict"])
-            (own,) = (each for each in tracked if each.data.tags.get("folder") == str(folder / run))
+            (own,) = (
+                each for each in tracked if each.data.tags.get("folder") == str(folder / run) and each.data.metrics
+            )
             steps = sorted(entry.step for entry in client.get_metric_history(own.info.run_id, "train/loss"))
             assert (own.info.status, steps) == ("FINISHED", list(range(epochs_saved(folder / run))))
         assert "RUNNING" not in {each.info.status for each in tracked}
