@@ -94,7 +94,7 @@ bench-load: setup
 	$(BIN)/python -m benchmarks.load
 
 bench-sweep: setup
-	$(BIN)/python -m benchmarks.sweep $(ARGS)
+	$(BIN)/python -m $(if $(filter gpu,$(ARGS)),benchmarks.speed sweep,benchmarks.sweep $(ARGS))
 
 # The peers bring JAX and an older Gymnasium, so they get an environment of their own.
 # neuralforecast goes in without Ray, which it needs only for tuning.
