@@ -79,6 +79,8 @@ def test_a_study_goes_to_a_pod_and_comes_home_to_mlflow(foxhunt, s3, runpod, con
     variables = json.loads(json.dumps(runpod.posts[0]["env"]).replace("/workspace", str(volume)))
     assert (container(**variables).wait(), runpod.pods) == (0, {})
     there = {run.info.run_name: run for run in tracked_runs(volume / "jobs/job")[1]}
+    state = volume / "jobs/job/job.json"
+    state.write_text(state.read_text().replace(str(volume), "/workspace"))
     assert foxhunt("upload", volume / "jobs", "s3://volume/jobs")[0] == 0
     volume.rename("gone")
 

@@ -58,10 +58,10 @@ def test_a_page_runs(page, foxhunt, monkeypatch):
     if "--out decisions.csv" in page.read_text():
         Path("decisions.csv").unlink()
 
-    def run(*arguments):
+    def run(*arguments, brief=BRIEF):
         if arguments[0] == "train" and not any(each.startswith("resume=") for each in arguments):
             # The servers of other machines are stood in for by files. tests/cluster has real ones.
-            arguments = [re.sub(r"=\w+://\S*HOST.*", "=null", each) for each in arguments] + BRIEF
+            arguments = [re.sub(r"=\w+://\S*HOST.*", "=null", each) for each in arguments] + brief
             arguments += ["study.trials=2"] * any(each.startswith(("sweep=", "study.")) for each in arguments)
         status, _, error = foxhunt(*arguments)
         # Without a CUDA build of torch, a host that is described cannot be fit.
@@ -78,12 +78,9 @@ def test_a_page_runs(page, foxhunt, monkeypatch):
         for arguments in commands(text):
             for folder in re.findall(r"(?<!out=)(?<!--out )\b(?:outputs/[\w/-]+|RUN)", " ".join(arguments)):
                 if not Path(folder).exists():
-                    run(
-                        "train",
-                        "model=linear",
-                        "data.path=bars.parquet" if folder == "RUN" else "data.path=null",
-                        f"out={folder}",
-                    )
+                    source = "data.path=bars.parquet" if folder == "RUN" else "data.path=null"
+                    # IQL learns from a ledger only if that reaches back into its training period.
+                    run("train", "model=linear", source, f"out={folder}", brief=[*BRIEF, "folds.test=1000"])
                     assert read_run(folder)[0]["verdict"]
             run(*arguments)
 
