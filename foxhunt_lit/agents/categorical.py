@@ -27,8 +27,9 @@ def log_prob_and_entropy(
 
 def counts(action: Tensor, sizes: tuple[int, ...], mattered: Tensor) -> list[Tensor]:
     """How often each choice was made where it mattered: for each part, [member, choice]."""
-    made = torch.where(mattered, action, -1).to(torch.int8).mT.contiguous()
+    narrow = torch.int8 if max(sizes) < 128 else torch.int64
+    made = torch.where(mattered, action, -1).to(narrow).mT.contiguous()
     return [
-        (made[:, index, None] == torch.arange(size, dtype=torch.int8, device=made.device)[:, None]).sum(-1)
+        (made[:, index, None] == torch.arange(size, dtype=narrow, device=made.device)[:, None]).sum(-1)
         for index, size in enumerate(sizes)
     ]

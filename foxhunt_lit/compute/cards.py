@@ -49,7 +49,11 @@ class Cards:
             memory = None
             with suppress(pynvml.NVMLError):
                 memory = pynvml.nvmlDeviceGetMemoryInfo(card).total
-            cards[uuid] = Card(pynvml.nvmlDeviceGetName(card), pynvml.nvmlDeviceGetCudaComputeCapability(card), memory)
+            try:
+                name, capability = pynvml.nvmlDeviceGetName(card), pynvml.nvmlDeviceGetCudaComputeCapability(card)
+                cards[uuid] = Card(name, capability, memory)
+            except pynvml.NVMLError as error:
+                self.fault = str(error)
         return cards
 
     def read(self) -> dict[str, dict[str, float]]:

@@ -4,6 +4,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 
 from foxhunt_lit import PPO, InputError
 from foxhunt_lit.agents import categorical
+from foxhunt_lit.agents.categorical import counts
 from foxhunt_lit.agents.ppo import explained_variance
 from foxhunt_lit.agents.ppo_steps import advantages
 from foxhunt_lit.compute import streams
@@ -134,3 +135,18 @@ def test_only_a_long_job_on_a_capable_card_compiles(monkeypatch):
     assert PPO().choose_path(card, 5000, 1) == "graphs"
     with pytest.raises(InputError, match="Triton"):
         PPO(compile=True).choose_path(card, 20, 1)
+
+
+def test_compiling_on_the_cpu_changes_nothing_that_is_learned(monkeypatch):
+    plain = fit(tiny_ppo(), small_data())
+    monkeypatch.setattr("foxhunt_lit.agents.agent.why_not_compile", lambda _: None)
+    compile = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda function, **_: compile(function, backend="eager"))
+    compiled = fit(tiny_ppo(compile=True), small_data())
+    assert compiled.path == "compiled"
+    torch.testing.assert_close(compiled.weights, plain.weights)
+
+
+def test_actions_are_counted_apart_however_many_there_are():
+    action, mattered = torch.tensor([[[3], [259], [7]]]), torch.tensor([[[True], [True], [False]]])
+    assert counts(action, (300,), mattered)[0][0].nonzero().flatten().tolist() == [3, 259]

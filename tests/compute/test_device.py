@@ -1,5 +1,6 @@
 import warnings
 
+import pynvml
 import pytest
 import torch
 
@@ -38,3 +39,13 @@ def test_auto_warns_of_a_card_that_it_cannot_use(old_driver):
     assert "RTX A4000" in device.warnings[0]
     assert "needs driver 580" in device.warnings[0]
     assert not choose_device("cpu").warnings
+
+
+def test_a_card_that_has_fallen_off_the_bus_is_named_as_the_cause(monkeypatch):
+    def lost(_):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)
+
+    pretend_driver(monkeypatch, "580.1", ("RTX A4000", (8, 6)))
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetName", lost)
+    monkeypatch.setattr("foxhunt_lit.compute.device.cuda_obstacle", lambda _: "CUDA failed")
+    assert "GPU is lost" in choose_device("auto").warnings[0]

@@ -21,5 +21,5 @@ reward_memory: 100.0 # bars, for sharpe
 reward_scale: 1.0 # on top of dividing by the size of a training bar's return
 
 best_by: total_return # the validation score that picks each member's weights; or sharpe
-compile: auto # on CUDA, when the job is long enough to repay it; or true, or false
+compile: auto # on CUDA, when the job is long enough to repay it; true compiles on the CPU too; or false
 kernels: true # on CUDA with Triton, where they cover the settings
