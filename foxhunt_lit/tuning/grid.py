@@ -29,13 +29,13 @@ def run_grid(multirun: Multirun, task: TaskFunction, overrides: Sequence[Overrid
     base, jobs = multirun.base, combinations(overrides)
     if base.resume is None and base.out is not None:
         require_unused(Path(base.out).expanduser())
-    tries = [each for job in jobs if (each := checked(multirun.compose(job)))]
+    runs, attempts = zip(*(checked(multirun.compose(job)) for job in jobs), strict=True)
     out = Path(base.resume or base.out or fresh_path("grid")).expanduser()
     if base.resume is not None:
-        _require_same(out, tries, base.out)
+        _require_same(out, runs, base.out)
     with RunFolder(out).held(new=base.resume is None):
         with writing_to(out):
-            write_json(out / PLANNED_TRIES, {"tries": tries})
+            write_json(out / PLANNED_TRIES, {"tries": [each for each in attempts if each], "runs": runs})
         try:
             _launch(multirun, task, overrides, out)
         except Interrupted:
@@ -43,12 +43,14 @@ def run_grid(multirun: Multirun, task: TaskFunction, overrides: Sequence[Overrid
             raise
 
 
-def _require_same(folder: Path, tries: list[dict[str, str]], out: str | None) -> None:
+def _require_same(folder: Path, runs: Sequence[str], out: str | None) -> None:
     if not (folder / PLANNED_TRIES).is_file():
         raise InputError(f"{folder} does not hold a grid.\nFor one run, leave out -m. For a study, leave out resume.")
     if out is not None and Path(out).expanduser().resolve() != folder.resolve():
         raise InputError(f"a resumed grid stays in {folder}.\nLeave out `out`.")
-    if [each["try.id"] for each in read_stored(folder / PLANNED_TRIES)["tries"]] != [each["try.id"] for each in tries]:
+    saved = read_stored(folder / PLANNED_TRIES)
+    # An older grid lists its tries alone.
+    if saved.get("runs", [each["try.id"] for each in saved["tries"]]) != list(runs):
         raise InputError(f"the grid in {folder} had other settings or data.\nRepeat its command, or start a new grid.")
 
 
@@ -75,10 +77,10 @@ def combinations(overrides: Sequence[Override]) -> list[list[str]]:
     return [list(job) for job in product(*map(_choices, overrides))]
 
 
-def checked(config: Config) -> dict[str, str] | None:
-    """A combination as a try, if it trades."""
+def checked(config: Config) -> tuple[str, dict[str, str] | None]:
+    """What tells a combination from any other, and its tags as a try if it trades."""
     job = Job.prepare(RunConfig.parse({**config, "out": None}))
-    return job.attempt if job.model.trades else None
+    return job.attempt["try.id"] + " refit" * job.config.refit, job.attempt if job.model.trades else None
 
 
 def _choices(override: Override) -> list[str]:
