@@ -10,6 +10,7 @@ from mlflow.entities import Metric
 
 from foxhunt_lit import terminal
 from foxhunt_lit.errors import plainest
+from foxhunt_lit.tracking.patience import SECONDS_TO_LEAVE
 from foxhunt_lit.tracking.store import STORE_FAILURES, TrackedRun, metric_entries
 
 SECONDS_BETWEEN_SENDS, SECONDS_BETWEEN_READINGS = 2.0, 10.0
@@ -32,7 +33,9 @@ class Outbox:
 
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
         self._ended.set()
-        self._sender.join()
+        self._sender.join(None if kind is None else SECONDS_TO_LEAVE)
+        if self._sender.is_alive():
+            return
         try:
             self._read_gauges()
             self._send()

@@ -1,10 +1,12 @@
 """Waiting for a server that has gone away."""
 
+import os
 import sqlite3
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,10 +15,11 @@ from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import InterfaceError, OperationalError
 
 from foxhunt_lit import terminal
-from foxhunt_lit.errors import causes
+from foxhunt_lit.errors import Interrupted, causes
 
 T = TypeVar("T")
-PAUSE_SECONDS = 2.0
+PAUSE_SECONDS, SECONDS_TO_LEAVE = 2.0, 5
+HASTY = {"MLFLOW_HTTP_REQUEST_TIMEOUT": str(SECONDS_TO_LEAVE), "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
 
 
 def is_database_outage(error: BaseException) -> bool:
@@ -59,6 +62,19 @@ def patiently(call: Callable[[], T], server: str, seconds: float) -> T:
         time.sleep(PAUSE_SECONDS)
 
 
+@contextmanager
+def _in_haste() -> Iterator[None]:
+    """MLflow would give a silent server minutes for each request, and takes other limits only from the environment."""
+    before = {key: os.environ[key] for key in HASTY if key in os.environ}
+    os.environ.update(HASTY)
+    try:
+        yield
+    finally:
+        for key in HASTY:
+            del os.environ[key]
+        os.environ.update(before)
+
+
 class PatientClient:
     """Stands in for an MLflow client. It does not wait in the background, or on the way out from another failure."""
 
@@ -67,7 +83,9 @@ class PatientClient:
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
-            waits = threading.current_thread() is threading.main_thread() and sys.exception() is None
-            return patiently(partial(getattr(self._client, name), *args, **kwargs), "MLflow", self._seconds * waits)
+            main, leaving = threading.current_thread() is threading.main_thread(), sys.exception()
+            seconds = self._seconds if main and leaving is None else 0
+            with _in_haste() if main and isinstance(leaving, Interrupted) else nullcontext():
+                return patiently(partial(getattr(self._client, name), *args, **kwargs), "MLflow", seconds)
 
         return call

@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -22,10 +23,12 @@ from foxhunt_lit.errors import InputError, plainest
 from foxhunt_lit.settings import dotted
 from foxhunt_lit.terminal import first_line, hide_passwords
 from foxhunt_lit.tracking.address import Tracking, sqlite_file, sqlite_uri
-from foxhunt_lit.tracking.patience import PatientClient
+from foxhunt_lit.tracking.patience import PatientClient, patiently
 
 STORE_FAILURES = (MlflowException, SQLAlchemyError, OSError)
 LONGEST_VALUE = 6000
+# A store that has answered once is worth waiting for. In the environment, this tells a command's workers too.
+REACHED = "_FOXHUNT_STORE_REACHED"
 # MLflow's mark for an experiment of training runs, as opposed to language-model traces.
 SHOW_AS_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
 
@@ -94,14 +97,16 @@ class Store:
         for library in ("mlflow.store.db.utils", "sqlalchemy.pool"):
             logging.getLogger(library).setLevel(logging.CRITICAL)
         os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+        seconds = tracking.patience if os.environ.get(REACHED) == hide_passwords(self.uri) else 0
         try:
-            client, self.experiment = _open(self.uri, tracking.experiment)
+            client, self.experiment = patiently(partial(_open, self.uri, tracking.experiment), "MLflow", seconds)
         # Each kind of store fails in its own driver's words.
         except Exception as error:
             raise InputError(
                 f"the MLflow store at {self.uri} cannot be used: {first_line(plainest(error))}\n"
                 "Correct tracking.uri, such as sqlite:///mlflow.db or http://HOST:5000, or tracking.experiment."
             ) from error
+        os.environ[REACHED] = hide_passwords(self.uri)
         self.client = cast(MlflowClient, PatientClient(client, tracking.patience))
 
     def start(self, name: str, params: Mapping[str, Any], tags: Mapping[str, Any]) -> TrackedRun:

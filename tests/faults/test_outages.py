@@ -1,11 +1,12 @@
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from mlflow import MlflowClient
 
 from tests.faults.commands import RUN, SWEEP, epochs_saved
-from tests.making import read_study, states_of, wait_until
+from tests.making import SMALL, read_study, states_of, wait_until
 from tests.servers import postgres_server, tracking_server
 
 
@@ -55,6 +56,14 @@ def test_a_run_that_runs_out_of_patience_is_finished_by_resuming(start, mlflow, 
         assert (command.wait(), "resume=run" in command.output, epochs_saved("run")) == (1, True, 200)
     assert start("train", "resume=run", tracked[0][0]).wait() == 0
     tracked[1](1)
+
+
+def test_a_grid_waits_for_mlflow_between_its_runs(foxhunt, mlflow, tracked, monkeypatch):
+    with ExitStack() as outage:
+        monkeypatch.setattr("foxhunt_lit.experiment.record.show", lambda *_: outage.enter_context(mlflow.away()))
+        monkeypatch.setattr("foxhunt_lit.terminal.warn", lambda text: "Waiting for it" in text and outage.close())
+        assert foxhunt("train", "-m", *SMALL, *tracked[0], "seed=0,5")[0] == 0
+    tracked[1](2)
 
 
 def test_a_study_outlasts_an_outage_of_mlflow(start, mlflow, tracked):

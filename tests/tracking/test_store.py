@@ -1,12 +1,16 @@
 import math
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
+from mlflow.environment_variables import MLFLOW_HTTP_REQUEST_TIMEOUT
 
 from foxhunt_lit import InputError
+from foxhunt_lit.errors import Interrupted
 from foxhunt_lit.terminal import hide_passwords
 from foxhunt_lit.tracking.address import Tracking
+from foxhunt_lit.tracking.patience import PatientClient
 from foxhunt_lit.tracking.store import Store
 from tests.making import tracked_runs
 
@@ -51,3 +55,13 @@ def test_processes_that_create_one_store_at_once_all_get_their_run(tmp_path):
 def test_passwords_are_hidden(uri):
     assert "s3" not in hide_passwords(uri)
     assert "ret" not in hide_passwords(uri)
+
+
+def test_an_interruption_does_not_wait_long_for_a_silent_server(monkeypatch):
+    monkeypatch.delenv("MLFLOW_HTTP_REQUEST_TIMEOUT", raising=False)
+    client = PatientClient(SimpleNamespace(timeout=MLFLOW_HTTP_REQUEST_TIMEOUT.get), 600)
+    try:
+        raise Interrupted
+    except Interrupted:
+        assert client.timeout() == 5
+    assert client.timeout() == MLFLOW_HTTP_REQUEST_TIMEOUT.default
