@@ -46,6 +46,7 @@ from foxhunt_lit.tracking.provenance import folder_tag, provenance
 from foxhunt_lit.tracking.store import STORE_FAILURES, Store, TrackedRun
 from foxhunt_lit.tracking.tries import count_tries, try_tags
 from foxhunt_lit.training.model import Model
+from foxhunt_lit.training.own_code import code_digest
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ class Origin:
     fingerprint: str
     assumed_costs: list[str]
     mlflow_run: str | None = None
+    code: str | None = None
+    """A digest, if the model is the user's own."""
 
 
 @dataclass(frozen=True)
@@ -79,9 +82,8 @@ class Job:
         model.choose_path(torch.device(device.accelerator, device.index), config.trainer.max_epochs, config.folds.count)
         history = config.load()
         data = WalkForward(history, config.folds)
-        origin = Origin(
-            model.features(data).feature_names, history.fingerprint, assumed_costs(config.market, history, given)
-        )
+        features, assumed = model.features(data).feature_names, assumed_costs(config.market, history, given)
+        origin = Origin(features, history.fingerprint, assumed, code=code_digest(model))
         return Job(config, device, data, model, origin)
 
     @property
@@ -92,7 +94,7 @@ class Job:
     def attempt(self) -> dict[str, str]:
         """The tags by which it counts as a try."""
         identity = {"opening": self.opening} if self.opening else self.config.decisive()
-        return try_tags(identity, self.data.history, self.first_tested)
+        return try_tags(identity, self.data.history, self.first_tested, self.origin.code)
 
     def continuing(self, origin: Origin) -> "Job":
         if (origin.fingerprint, origin.features) != (self.origin.fingerprint, self.origin.features):
@@ -100,6 +102,8 @@ class Job:
                 f"the data has changed since this run began (fingerprint {origin.fingerprint}, "
                 f"now {self.origin.fingerprint}).\nPoint data.path at the same bars, or start a new run."
             )
+        if origin.code not in (None, self.origin.code):
+            raise InputError("the model's code has changed since this run began.\nRestore it, or start a new run.")
         return replace(self, origin=origin)
 
 
@@ -137,6 +141,9 @@ def train(
 ) -> dict[str, Any]:
     """Trains from the folder's checkpoint, if it has one, and returns the summary."""
     with folder.held(new), record.ending(_track(job, folder, store, tags or {})) as run:
+        if run.id != job.origin.mlflow_run:
+            origin = asdict(replace(job.origin, mlflow_run=run.id))
+            write_yaml(folder.config, {"format_version": FORMAT_VERSION, **_settings(job, store), "run": origin})
         _announce(job)
         began = time.perf_counter()
         speed = _fit(job, folder, run, callbacks)
@@ -158,8 +165,6 @@ def _track(job: Job, folder: RunFolder, store: Store, tags: Mapping[str, str]) -
     for stray in store.find(folder_tag(folder.path), status="RUNNING"):
         stray.end("KILLED")
     config, history = job.config, job.data.history
-    settings = config.resolved()
-    settings["tracking"]["uri"] = store.uri
     tags = {
         **provenance(history, config.model_name, job.device.accelerator),
         **job.attempt,
@@ -167,10 +172,13 @@ def _track(job: Job, folder: RunFolder, store: Store, tags: Mapping[str, str]) -
         **folder_tag(folder.path),
         **tags,
     }
-    run = store.start(config.tracking.run_name or f"{config.model_name} {history.name}", settings, tags)
-    origin = asdict(replace(job.origin, mlflow_run=run.id))
-    write_yaml(folder.config, {"format_version": FORMAT_VERSION, **settings, "run": origin})
-    return run
+    return store.start(config.tracking.run_name or f"{config.model_name} {history.name}", _settings(job, store), tags)
+
+
+def _settings(job: Job, store: Store) -> dict[str, Any]:
+    settings = job.config.resolved()
+    settings["tracking"]["uri"] = store.uri
+    return settings
 
 
 def _announce(job: Job) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,10 @@ PULL_RISES_OVER = 600
 
 def flat_weights(network: nn.Module) -> Tensor:
     return torch.cat([weights.detach().flatten() for weights in network.parameters()])
+
+
+def _decays(name: str, weights: Tensor) -> bool:
+    return weights.requires_grad and weights.ndim > 1 and not name.endswith(("bias", "gain"))
 
 
 @dataclass(frozen=True)
@@ -43,14 +48,14 @@ class Descent:
         """Of the loss and the gradient's norm."""
         self._decay, self._max_norm = (first.new_full((1, 1), each) for each in (pace.weight_decay, pace.max_grad_norm))
         self._gradient = torch.zeros_like(first)
-        self._pieces, self._slopes = self._shaped(self.state[0]), self._shaped(self._gradient)
+        self._pieces, learns = self._shaped(self.state[0]), [each.requires_grad for each in self._parameters]
+        self._learning = list(compress(self._parameters, learns))
+        self._slopes = list(compress(self._shaped(self._gradient), learns))
         gates = {id(module.opening) for module in network.modules() if isinstance(module, InputGate)}
         self._gates = [piece for piece, each in zip(self._pieces, self._parameters, strict=True) if id(each) in gates]
         self._decays = torch.cat(
             [
-                weights.new_full(
-                    (weights.numel(),), weights.ndim > 1 and not name.endswith(("bias", "gain")), dtype=torch.bool
-                )
+                weights.new_full((weights.numel(),), _decays(name, weights), dtype=torch.bool)
                 for name, weights in network.named_parameters()
             ]
         )
@@ -66,7 +71,7 @@ class Descent:
         """
         for index, work_out in enumerate(losses):
             loss = work_out()
-            parts = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+            parts = torch.autograd.grad(loss, self._learning, materialize_grads=True)
             gather = torch._foreach_add_ if index else torch._foreach_copy_
             gather(self._slopes, [part.contiguous() for part in parts])
             self.totals[0] += loss.detach()

@@ -15,6 +15,7 @@ from foxhunt_lit.compute import streams
 from foxhunt_lit.compute.capture import Compile, Phase, capture, choose_path, compiled
 from foxhunt_lit.compute.optimiser import adam_kernel, adam_step
 from foxhunt_lit.data.datamodule import pick_within
+from foxhunt_lit.errors import InputError
 from foxhunt_lit.forecasters.descent import Descent, Pace, flat_weights
 from foxhunt_lit.forecasters.forecaster import Forecaster, ForecastSettings
 from foxhunt_lit.forecasters.heads import Head, QuantileHead
@@ -22,7 +23,7 @@ from foxhunt_lit.forecasters.layers import Block, Fusible
 from foxhunt_lit.settings import Count, Flag, Fraction, NonNegative, Positive
 from foxhunt_lit.training.trader import Kept
 
-FIRST_WEIGHTS, ROWS, NOISE = range(3)
+FIRST_WEIGHTS, ROWS, NOISE, ANOTHER_DRAW = range(4)
 GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 Width = Annotated[Count, Field(le=4096)]
@@ -125,6 +126,10 @@ class Neural(Forecaster):
             with self._seeded(member, FIRST_WEIGHTS):
                 network = self._make_network()
             weights.append(flat_weights(network))
+        self._constants = {name: buffer.clone() for name, buffer in network.named_buffers()}
+        if self._constants:
+            with self._seeded(0, ANOTHER_DRAW):
+                self._require_constants(self._make_network(), "is random. Make it a parameter with requires_grad=False")
         for module in network.modules():
             if isinstance(module, Block):
                 module.recompute = settings.recompute
@@ -154,7 +159,11 @@ class Neural(Forecaster):
     def standalone(self, kept: Kept) -> nn.Module:
         with torch.random.fork_rng([]):
             self._network = [self._make_network()]
-        nn.utils.vector_to_parameters(kept.tensors["best_weights"], self._network[0].parameters())
+        if (now := len(flat_weights(self._network[0]))) != len(weights := kept.tensors["best_weights"]):
+            raise InputError(
+                f"this run saved {len(weights):,} weights, and its network now has {now:,}.\nRestore its code."
+            )
+        nn.utils.vector_to_parameters(weights, self._network[0].parameters())
         return Standalone(self.body, self.head, kept.tensors["atoms"].float())
 
     def loss(self, rows: Tensor) -> Tensor:
@@ -186,6 +195,8 @@ class Neural(Forecaster):
         self._network[0].train()
         with self._seeded(member, NOISE, self.epoch), self.autocast(training=False):
             self.descend_through(self._draw(member))
+        if member == done == 0:
+            self._require_constants(self._network[0], "changes in training. In place of BatchNorm, use LayerNorm")
         shelf["descent"][member].copy_(descent.state)
         shelf["weights"][member].copy_(descent.average)
         shelf["updates"][member] = done + self.updates_per_epoch
@@ -209,6 +220,12 @@ class Neural(Forecaster):
     def _make_network(self) -> nn.ModuleDict:
         body = self.make_body(len(self.windows.names), len(self.settings.horizons))
         return nn.ModuleDict({"body": body, "head": self.make_head()})
+
+    def _require_constants(self, network: nn.Module, fault: str) -> None:
+        """Every fold uses the one network, so a buffer that learned would carry later bars into earlier tests."""
+        for name, buffer in network.named_buffers():
+            if name in self._constants and not torch.equal(buffer.cpu(), self._constants[name]):
+                raise InputError(f"only parameters are kept for each fold, and the buffer {name} {fault}.")
 
     def _draw(self, member: int) -> Tensor:
         """An epoch's rows, [update, batch]. Steps of the golden ratio spread every batch, and every epoch, evenly."""

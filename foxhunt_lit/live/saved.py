@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from foxhunt_lit import terminal
 from foxhunt_lit.data.bars import History
 from foxhunt_lit.data.readers.files import BarFiles
 from foxhunt_lit.errors import InputError
@@ -15,6 +16,7 @@ from foxhunt_lit.experiment.folder import RunFolder, read_stored
 from foxhunt_lit.experiment.keepsake import read_keepsake
 from foxhunt_lit.live.feed import Feed
 from foxhunt_lit.settings import build
+from foxhunt_lit.training.own_code import code_digest
 from foxhunt_lit.training.trader import Kept, Scene
 
 
@@ -24,9 +26,11 @@ class Saved:
         folder = RunFolder(run.expanduser())
         self.folder = folder if folder.model.is_file() else RunFolder.finished(run)
         self.keepsake, stored = read_keepsake(self.folder), read_stored(self.folder.config)
-        stored = {key: value for key, value in stored.items() if key != "run"} | {"tracking": {}}
+        code, stored["tracking"] = stored.pop("run", {}).get("code"), {}
         self.config = RunConfig.parse(as_when_saved(stored, stored))
         self.model, members = self.config.build_model(), self.keepsake.members
+        if code not in (None, code_digest(self.model)):
+            terminal.warn("the model's code has changed since this run, so it may not decide as it did in its test.")
         if seed is not None and seed not in members:
             raise InputError(f"this run has no seed {seed}.\nIts seeds are {', '.join(map(str, members))}.")
         members = members if seed is None else {seed: members[seed]}

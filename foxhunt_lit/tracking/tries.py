@@ -19,8 +19,10 @@ AGREEMENT, NEARBY = 0.8, 0.1
 SCORED = ("metrics.`test/turnover` >= 0", "tags.state = 'PRUNED'")
 
 
-def try_tags(identity: Mapping[str, Any], history: History, first_scored: int) -> dict[str, str]:
-    """Runs of equal `identity` on equal bars are one try. It may have a first `seed` and a number of `seeds`.
+def try_tags(
+    identity: Mapping[str, Any], history: History, first_scored: int, code: str | None = None
+) -> dict[str, str]:
+    """Runs of equal `identity` and `code` on equal bars are one try. `identity` may have a first `seed`, and `seeds`.
 
     Landmarks are a few times and prices, by which the same market is known under another name, length or bar size.
     """
@@ -32,6 +34,7 @@ def try_tags(identity: Mapping[str, Any], history: History, first_scored: int) -
         pairs = zip(marks.time.tolist(), _as_quoted(marks, marks.open), strict=True)
         landmarks.append([[time, float(f"{price:.8g}")] for time, price in pairs])
     settings = {key: value for key, value in identity.items() if key not in ("seed", "seeds")}
+    settings |= {"code": code} if code else {}
     digest = hashlib.sha256(json.dumps([settings, history.fingerprint], sort_keys=True).encode())
     return {
         "try.id": f"{digest.hexdigest()[:16]}/{identity.get('seed', 0)}/{identity.get('seeds', 1)}",

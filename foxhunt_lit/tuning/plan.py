@@ -25,11 +25,13 @@ from foxhunt_lit.forecasters.forecaster import Forecaster
 from foxhunt_lit.market.costs import Market
 from foxhunt_lit.settings import build, dotted
 from foxhunt_lit.training.model import Model
+from foxhunt_lit.training.own_code import code_digest
 from foxhunt_lit.training.recipes import defaults_of
 from foxhunt_lit.tuning.settings import OF_FORECASTS, StudySettings
 from foxhunt_lit.tuning.space import Space
 
 MARKER = "study.yaml"
+CODE = "the digest of the model's code"
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,10 @@ class Plan:
         return dict(dotted(self.run.resolved()))
 
     @property
+    def code(self) -> str | None:
+        return code_digest(self.run.build_model())
+
+    @property
     def expired(self) -> bool:
         return self.deadline is not None and time.time() > self.deadline
 
@@ -102,6 +108,7 @@ class Plan:
         return {
             "the data's fingerprint": self.fingerprint,
             "the data's symbols": [bars.symbol for bars in self.development.symbols],
+            CODE: self.code,
             "study.holdout": self.study.holdout,
             "study.objective": list(self.study.objective),
             **{f"the range of {key}": spec for key, spec in self.space.described().items()},

@@ -13,7 +13,7 @@ from foxhunt_lit.errors import InputError
 from foxhunt_lit.experiment.folder import FORMAT_VERSION, check_version, writing_to
 from foxhunt_lit.tracking.address import sqlite_file, sqlite_uri
 from foxhunt_lit.tuning.locks import FileLocks, Locks, PostgresLocks
-from foxhunt_lit.tuning.plan import Plan
+from foxhunt_lit.tuning.plan import CODE, Plan
 
 EMBEDDED = "study.db"
 
@@ -78,7 +78,8 @@ def open_study(plan: Plan, storage: optuna.storages.RDBStorage) -> optuna.Study:
         return study
     check_version(saved["format_version"], plan.folder)
     # A setting newer than the study was then what its default is now.
-    before = {key: value for key, value in plan.defaults().items() if key in identity} | saved["identity"]
+    before = {key: value for key, value in plan.defaults().items() if key in identity}
+    before |= {CODE: identity[CODE]} | saved["identity"]
     keys = [key for key in before | identity if before.get(key) != identity.get(key)]
     if changes := [f"{key} was {before.get(key, 'unset')} and is now {identity.get(key, 'unset')}" for key in keys]:
         raise InputError(

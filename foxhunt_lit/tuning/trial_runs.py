@@ -51,9 +51,8 @@ class TrialRuns:
 
     def _attempt(self, params: Mapping[str, Any]) -> dict[str, str]:
         plan, timeline = self._plan, self._plan.development.timeline
-        return try_tags(
-            plan.run.decisive() | dict(params), plan.development, timeline[plan.run.folds.cut(timeline)[0].test.start]
-        )
+        first = timeline[plan.run.folds.cut(timeline)[0].test.start]
+        return try_tags(plan.run.decisive() | dict(params), plan.development, first, plan.code)
 
     def _find(self, part: str) -> TrackedRun | None:
         return next(iter(self.store.find({"study.id": self._id, "study.part": part})), None)

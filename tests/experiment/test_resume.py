@@ -53,10 +53,13 @@ def test_a_run_stopped_before_its_first_checkpoint_starts_over(foxhunt, monkeypa
 def test_a_run_stopped_before_it_has_a_config_is_not_left_running(foxhunt, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("foxhunt_lit.experiment.runner.write_yaml", lambda *_: signal.raise_signal(signal.SIGINT))
+        assert foxhunt("train", *SMALL, "out=stopped")[0] == 130
+        # A kill leaves no time to say so. Only the next run in that folder can tell.
+        patch.setattr("foxhunt_lit.tracking.store.TrackedRun.end", lambda *_: None)
         assert [foxhunt("train", *SMALL, f"out={name}")[0] for name in ("run", "other")] == [130, 130]
     assert foxhunt("train", *SMALL, "out=run")[0] == 0
     statuses = sorted((Path(run.data.tags["folder"]).name, run.info.status) for run in tracked_runs()[1])
-    assert statuses == [("other", "RUNNING"), ("run", "FINISHED"), ("run", "KILLED")]
+    assert statuses == [("other", "RUNNING"), ("run", "FINISHED"), ("run", "KILLED"), ("stopped", "KILLED")]
 
 
 def test_a_finished_run_is_shown_again_and_left_as_it_is(foxhunt):
@@ -134,10 +137,18 @@ def test_a_grid_carries_on_with_the_runs_that_are_left(foxhunt, monkeypatch):
         patch.setattr(PPO, "learn", lambda self: signal.raise_signal(2) if Path("grid/1").exists() else learn(self))
         assert foxhunt(*grid, "out=grid")[0] == 130
     first = Path("grid/0/summary.json").read_bytes()
-    assert "other settings" in foxhunt(*grid, "model.gamma=0.5", "resume=grid")[2]
+    for change in ("model.gamma=0.5", "refit=true"):
+        assert "other settings" in foxhunt(*grid, change, "resume=grid")[2]
     assert foxhunt(*grid, "resume=grid")[0] == 0
     assert [read_run(f"grid/{each}")[0]["verdict"]["trials_counted"] for each in range(3)] == [3, 3, 3]
     assert (Path("grid/0/summary.json").read_bytes(), len(tracked_runs()[1])) == (first, 3)
+
+
+def test_a_grid_that_only_forecasts_keeps_its_settings_too(foxhunt):
+    grid = ["train", "-m", "model=linear", "model.target=volatility", "model.window=2,3", *SMALL[:3]]
+    assert foxhunt(*grid, "model.horizons=[2]", "out=grid")[0] == 0
+    assert "other settings" in foxhunt(*grid, "resume=grid")[2]
+    assert foxhunt(*grid, "model.horizons=[2]", "resume=grid")[0] == 0
 
 
 def test_a_checkpoint_written_behind_the_training_is_of_its_own_moment(tmp_path):
