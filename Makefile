@@ -78,7 +78,8 @@ leaderboard: setup
 
 # A mount namespace lets the tests make small and read-only disks of their own.
 faults: setup servers
-	OMP_NUM_THREADS=1 $(BIN)/pytest -rP --show-capture=stdout tests/faults/test_kills.py tests/faults/test_outages.py $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -rP --show-capture=stdout tests/faults/test_kills.py $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/faults/test_outages.py $(ARGS)
 	OMP_NUM_THREADS=1 unshare --map-root-user --mount $(BIN)/pytest tests/faults/test_disks.py $(ARGS)
 
 scale: setup
