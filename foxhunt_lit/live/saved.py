@@ -26,7 +26,8 @@ class Saved:
         folder = RunFolder(run.expanduser())
         self.folder = folder if folder.model.is_file() else RunFolder.finished(run)
         self.keepsake, stored = read_keepsake(self.folder), read_stored(self.folder.config)
-        code, stored["tracking"] = stored.pop("run", {}).get("code"), {}
+        code = stored.pop("run", {}).get("code")
+        stored["tracking"] = {}
         self.config = RunConfig.parse(as_when_saved(stored, stored))
         self.model, members = self.config.build_model(), self.keepsake.members
         if code not in (None, code_digest(self.model)):

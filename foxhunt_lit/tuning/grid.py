@@ -80,7 +80,9 @@ def combinations(overrides: Sequence[Override]) -> list[list[str]]:
 def checked(config: Config) -> tuple[str, dict[str, str] | None]:
     """What tells a combination from any other, and its tags as a try if it trades."""
     job = Job.prepare(RunConfig.parse({**config, "out": None}))
-    return job.attempt["try.id"] + " refit" * job.config.refit, job.attempt if job.model.trades else None
+    attempt = job.attempt
+    identity = attempt["try.id"] + (" refit" if job.config.refit else "")
+    return identity, attempt if job.model.trades else None
 
 
 def _choices(override: Override) -> list[str]:

@@ -19,6 +19,7 @@ class TrialRuns:
         self.store = Store(plan.run.tracking)
         self._tags = provenance(plan.development, plan.run.model_name, plan.run.trainer.accelerator)
         self._tags |= {"study.name": plan.name, "study.id": study_id}
+        self._code = plan.code
         settings = {key: value for key, value in plan.fixed.items() if key not in plan.space.parameters}
         settings |= {"space": {key: str(spec) for key, spec in plan.space.described().items()}}
         settings |= {"study": {"objective": list(plan.study.objective), "holdout": plan.study.holdout}}
@@ -52,7 +53,7 @@ class TrialRuns:
     def _attempt(self, params: Mapping[str, Any]) -> dict[str, str]:
         plan, timeline = self._plan, self._plan.development.timeline
         first = timeline[plan.run.folds.cut(timeline)[0].test.start]
-        return try_tags(plan.run.decisive() | dict(params), plan.development, first, plan.code)
+        return try_tags(plan.run.decisive() | dict(params), plan.development, first, self._code)
 
     def _find(self, part: str) -> TrackedRun | None:
         return next(iter(self.store.find({"study.id": self._id, "study.part": part})), None)

@@ -4,7 +4,6 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 
 from foxhunt_lit import PPO, InputError
 from foxhunt_lit.agents import categorical
-from foxhunt_lit.agents.categorical import counts
 from foxhunt_lit.agents.ppo import explained_variance
 from foxhunt_lit.agents.ppo_steps import advantages
 from foxhunt_lit.compute import streams
@@ -149,4 +148,4 @@ def test_compiling_on_the_cpu_changes_nothing_that_is_learned(monkeypatch):
 
 def test_actions_are_counted_apart_however_many_there_are():
     action, mattered = torch.tensor([[[3], [259], [7]]]), torch.tensor([[[True], [True], [False]]])
-    assert counts(action, (300,), mattered)[0][0].nonzero().flatten().tolist() == [3, 259]
+    assert categorical.counts(action, (300,), mattered)[0][0].nonzero().flatten().tolist() == [3, 259]
