@@ -54,6 +54,13 @@ def pytest_configure(config):
     config.addinivalue_line("filterwarnings", "ignore::lightning.pytorch.utilities.warnings.PossibleUserWarning")
 
 
+@pytest.fixture(autouse=True)
+def exact_products():
+    """A run on a card switches the whole process to TF32, which would reach whichever tests came next."""
+    if torch.cuda.is_available():
+        torch.set_float32_matmul_precision("highest")
+
+
 @pytest.fixture
 def real_data():
     """The folder of real market files, which belong to others and are not in the repository."""

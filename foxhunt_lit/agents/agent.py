@@ -292,10 +292,13 @@ class Agent(Model):
         self.keep()
         self.iteration += 1
 
+    def _scores(self, weights: Tensor) -> dict[str, Tensor]:
+        return self.environment.validate(partial(self.act, weights))
+
     def _validate(self) -> None:
         weights = self.judged_weights
         self.healthy &= weights.isfinite().all(1, keepdim=True)
-        scores = self.environment.validate(partial(self.act, weights))
+        scores = self._scores(weights)
         better = (scores[self.environment.objective] > self.best_score) & self.healthy[:, 0]
         self.best_weights.copy_(torch.where(better[:, None], weights, self.best_weights))
         self.best_score.copy_(torch.where(better, scores[self.environment.objective], self.best_score))

@@ -136,6 +136,9 @@ class PPO(Agent):
                 figures.append(monitored)
         self.record_updates(MONITORED, figures, norms, numbers)
 
+    def _scores(self, weights: Tensor) -> dict[str, Tensor]:
+        return super()._scores(weights) if isinstance(self._steps, PlainSteps) else self._steps.validate(weights)
+
     def _networks(self, observation_size: int, sizes: tuple[int, ...]) -> ActorCritic:
         body, activation = (observation_size, *[self.settings.width] * self.settings.depth), self.settings.activation
         return ActorCritic(MLP((*body, sum(sizes)), activation), MLP((*body, 1), activation), sizes)

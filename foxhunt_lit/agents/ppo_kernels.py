@@ -1,6 +1,7 @@
 """PPO's steps as kernels. An observation here is a row and a holding."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -31,12 +32,12 @@ class KernelSteps:
         self._sight = policy.Sight(*map(Tensor.contiguous, (market.features, market.scaler.mean, market.scaler.gain)))
         tables = (getattr(market, name) for name in rollout.Tables._fields)
         self._tables = rollout.Tables._make(None if table is None else table.contiguous() for table in tables)
-        self._compounds = market.compounds
+        self._market = market
         self._gradient = torch.zeros(len(market.members), self._shape.size, device=market.features.device)
 
     def roll_out(self, weights: Tensor, state: Tensor, gumbels: Tensor, starts: Tensor) -> Rollout:
         sight, shape = self._sight, self._shape
-        steps = rollout.roll_out(weights, sight, self._tables, state, gumbels, starts, self._compounds, shape)
+        steps = rollout.roll_out(weights, sight, self._tables, state, gumbels, starts, self._market.compounds, shape)
         values = (policy.values(weights, sight, each, shape) for each in (steps.seen, steps.reached))
         return Rollout(steps.seen, *steps[2:], *values)
 
@@ -46,6 +47,11 @@ class KernelSteps:
         own = ppo.Numbers._make(numbers[name] for name in ppo.Numbers._fields)
         figures = ppo.clipped_gradient(self._gradient, weights, self._sight, experience, rows, own, self._shape)
         return self._gradient, figures
+
+    def validate(self, weights: Tensor) -> dict[str, Tensor]:
+        """As `MarketEnvironment.validate`, and so never in bf16."""
+        rows, _ = self._market.stretches["validation"].rows()
+        return self._market.score(policy.plan(weights, self._sight, rows, replace(self._shape, bf16=False)))
 
     def shrink_inputs(self, weights: Tensor, pull: Tensor) -> None:
         optimiser.shrink_inputs(weights, pull, self._shape.inputs, self._shape.width, 2, self._shape.actor_size)

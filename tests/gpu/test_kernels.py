@@ -1,6 +1,8 @@
 """Each kernel against its plain function: on a card if there is one, and otherwise in Triton's interpreter."""
 
 from dataclasses import replace
+from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
@@ -17,7 +19,7 @@ from tests.making import TINY, fit, small_data, tiny_network, tiny_ppo
 
 pytest.importorskip("triton")
 from foxhunt_lit.compute.kernels import optimiser as optimiser_kernels
-from foxhunt_lit.compute.kernels import rollout
+from foxhunt_lit.compute.kernels import policy, rollout
 
 ON_A_CARD = torch.cuda.is_available()
 DEVICE = torch.device("cuda:0" if ON_A_CARD else "cpu")
@@ -34,6 +36,12 @@ CASES = {
     "odd sizes": ({"width": 21, "activation": "tanh", "environments": 7, "batch_size": 28, "market": CONTRACTS}, {}),
     "many features, and ruin": ({"width": 64, "market": WILD}, {"extra": 101, "volatility_bps": 300}),
 }
+if ON_A_CARD:
+    # Each shape is a program of its own, and a compiler has been seen to get one wrong and its neighbours right.
+    for number, (width, extra) in enumerate(product((8, 32, 48, 64, 100, 128), (0, 30))):
+        settings = {"activation": ("relu", "tanh")[number % 3 == 2], "actions": ("target", "all")[number % 5 > 2]}
+        settings |= {"width": width, "environments": 64, "rollout_steps": 16, "batch_size": 512}
+        CASES[f"width {width}, {extra} more features"] = (settings, {"extra": extra})
 
 
 @pytest.fixture(autouse=True)
@@ -99,7 +107,10 @@ def test_the_gradient_and_figures_are_autograds(case, precision):
     with torch.no_grad():
         model.collect()
     weights, experience = model.weights.detach(), model._experience
-    experience = experience._replace(log_prob=experience.log_prob + 0.3 * noise(2, len(experience.log_prob)))
+    draws = noise(2, len(experience.log_prob))
+    # On a card, clear of both clips' edges, over which rounding would switch a sample's whole gradient on or off.
+    shifts = draws.sign() * torch.where(draws.abs() > 0.7, 0.6, 0.15) if ON_A_CARD else 0.3 * draws
+    experience = experience._replace(log_prob=experience.log_prob + shifts)
     seen = model.market._observe(*experience.observation.view(2, -1, 2).long().unbind(-1)).flatten(0, 1)
     rows = model.minibatches(model.random_key(9))[1]
     gradient, figures = model._steps.gradient(weights, experience, rows, model.numbers)
@@ -112,6 +123,21 @@ def test_the_gradient_and_figures_are_autograds(case, precision):
             assert_near(piece, other, 3 * ROUNDING[precision])
     torch.testing.assert_close(figures.mean(-1), wanted_figures, atol=ROUNDING[precision], rtol=ROUNDING[precision])
     assert 0 < wanted_figures[-1].min() < 1
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_validation_follows_the_plain_plan(case):
+    model, _ = prepared(case, "32-true")
+    weights, market, steps = model.weights.detach(), model.market, model._steps
+    rows, _ = market.stretches["validation"].rows()
+    found, wanted = (
+        policy.plan(weights, steps._sight, rows, steps._shape),
+        market.plan(partial(model.act, weights), rows),
+    )
+    assert found.shape == wanted.shape
+    assert (found != wanted).float().mean() <= ROUNDING["32-true"]
+    assert len(wanted.unique()) > 1
+    torch.testing.assert_close(steps.validate(weights), market.score(found))
 
 
 def test_advantages_are_carried_back_as_in_the_plain_loop():

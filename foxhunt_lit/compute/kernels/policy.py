@@ -99,6 +99,26 @@ def matrix(
 
 
 @triton.jit
+def dealt(count: tl.constexpr, shape: tl.constexpr) -> tl.tensor:
+    """The order in which to work out a layer's units, for `in_order` to undo.
+
+    A thread holds columns 2t and 2t + 1 of a product, and must give columns t and t + 4 to the next in TF32. With the
+    units dealt out so, it already has them.
+    """
+    unit = tl.arange(0, count)
+    if not shape.bf16:
+        unit = unit // 8 * 8 + unit % 2 * 4 + unit % 8 // 2
+    return unit
+
+
+@triton.jit
+def in_order(signal: tl.tensor, shape: tl.constexpr) -> tl.tensor:
+    if not shape.bf16:
+        signal = signal.reshape(signal.shape[0], signal.shape[1] // 8, 4, 2).permute(0, 1, 3, 2).reshape(signal.shape)
+    return signal
+
+
+@triton.jit
 def observe(
     sight: Sight, member: tl.tensor, row: tl.tensor, holding: tl.tensor, column: tl.tensor, shape: tl.constexpr
 ) -> tl.tensor:
@@ -129,7 +149,7 @@ def forward(
     shape: tl.constexpr,
 ) -> tl.tensor:
     """[sample, output]. `kept`, [sample, 1], says where to leave both hidden layers, as [unit, batch] each."""
-    unit, choice = tl.arange(0, shape.padded_width), tl.arange(0, shape.padded_choices)
+    unit, choice = dealt(shape.padded_width, shape), tl.arange(0, shape.padded_choices)
     first = tl.zeros((row.shape[0], unit.shape[0]), tl.float32)
     for start in range(0, shape.inputs, shape.input_block):
         column = start + tl.arange(0, shape.input_block)
@@ -138,16 +158,18 @@ def forward(
     first = _activate(first + tl.load(network + shape.second - shape.width + unit, unit < shape.width, 0.0), shape)
     if kept is not None:
         tl.store(kept + unit * batch, first)
+    first, unit = in_order(first, shape), tl.arange(0, shape.padded_width)
 
     # The whole second layer at once would not fit in registers.
     output = tl.zeros((row.shape[0], choice.shape[0]), tl.float32)
     for start in range(0, shape.padded_width, shape.unit_block):
-        some = start + tl.arange(0, shape.unit_block)
+        some = start + dealt(shape.unit_block, shape)
         weights = matrix(network + shape.second, some[None, :], unit[:, None], shape.width, shape.width)
         bias = tl.load(network + shape.last - shape.width + some, some < shape.width, 0.0)
         second = _activate(product(first, weights, None, shape) + bias, shape)
         if kept is not None:
             tl.store(kept + (shape.padded_width + some) * batch, second)
+        second, some = in_order(second, shape), start + tl.arange(0, shape.unit_block)
         weights = matrix(network + shape.last, choice[None, :], some[:, None], outputs, shape.width)
         output = product(second, weights, output, shape)
     return output + tl.load(network + shape.last + outputs * shape.width + choice, choice < outputs, 0.0)
@@ -168,6 +190,44 @@ def log_softmax(logits: tl.tensor, own: tl.tensor) -> tl.tensor:
     logits = tl.where(own, logits, -float("inf"))
     logits -= tl.max(logits, 1)[:, None]
     return tl.where(own, logits - tl.log(tl.sum(tl.exp(logits), 1))[:, None], 0.0)
+
+
+@triton.jit
+def best_choice(scores: tl.tensor, part: tl.constexpr, shape: tl.constexpr) -> tl.tensor:
+    index, own = choices_of(part, shape)
+    scores = tl.where(own, scores, -float("inf"))
+    # A member that has gone non-finite has no best choice, and must still make one that exists.
+    best = own & ~(scores < tl.max(scores, 1)[:, None])
+    return tl.min(tl.where(best, index, shape.choices), 1)
+
+
+@triton.jit
+def _plan(
+    weights: tl.tensor,
+    sight: Sight,
+    rows: tl.tensor,
+    actions: tl.tensor,
+    count: int,
+    shape: tl.constexpr,
+    tile: tl.constexpr,
+) -> None:
+    sample, member = tl.program_id(0).to(tl.int64) * tile + tl.arange(0, tile), tl.program_id(1).to(tl.int64)
+    bar, holding = member * count + sample // shape.holdings, (sample % shape.holdings).to(tl.int32)
+    real = sample // shape.holdings < count
+    row = tl.load(rows + bar, real, 1)
+    logits = forward(weights + member * shape.size, shape.choices, sight, member, row, holding, None, 0, shape)
+    for part in tl.static_range(tl.constexpr(shape.parts)):
+        tl.store(
+            actions + (bar * shape.holdings + holding) * shape.parts + part, best_choice(logits, part, shape), real
+        )
+
+
+def plan(weights: Tensor, sight: Sight, rows: Tensor, shape: Shape) -> Tensor:
+    """The likeliest action at each row, from each holding: [member, ...] -> [member, ..., holding, part]."""
+    actions, count = rows.new_empty(*rows.shape, shape.holdings, shape.parts, dtype=torch.int8), rows[0].numel()
+    grid = triton.cdiv(count * shape.holdings, TILE), len(rows)
+    _plan[grid](weights, sight, rows.contiguous(), actions, count, shape, TILE, num_stages=1)
+    return actions
 
 
 @triton.jit

@@ -16,7 +16,9 @@ from foxhunt_lit.compute.kernels.policy import (
     Shape,
     Sight,
     choices_of,
+    dealt,
     forward,
+    in_order,
     log_softmax,
     matrix,
     observe,
@@ -90,17 +92,23 @@ def _backward(
     """Stores each layer's errors, given the last one's. `hidden` and `errors` point at the samples: [sample, 1]."""
     unit, choice = tl.arange(0, shape.padded_width), tl.arange(0, shape.padded_choices)
     tl.store(errors + (2 * shape.padded_width + choice) * batch, error)
+    middle = network + shape.second
+    if not shape.bf16:
+        # TF32 needs this matrix transposed in shared memory, where wide loads collide on the same banks.
+        # Promising no more than a float's 4 bytes of alignment has it read one number at a time.
+        middle = tl.multiple_of(middle, 4)
     # Other threads wrote the hidden layers.
     tl.debug_barrier()
     first = tl.zeros((error.shape[0], unit.shape[0]), tl.float32)
     for start in range(0, shape.padded_width, shape.unit_block):
-        some = start + tl.arange(0, shape.unit_block)
+        some = start + dealt(shape.unit_block, shape)
         weights = matrix(network + shape.last, choice[:, None], some[None, :], outputs, shape.width)
         place = (shape.padded_width + some) * batch
         second = _slope(tl.load(hidden + place), product(error, weights, None, shape), shape)
         tl.store(errors + place, second)
-        weights = matrix(network + shape.second, some[:, None], unit[None, :], shape.width, shape.width)
-        first = product(second, weights, first, shape)
+        some = start + tl.arange(0, shape.unit_block)
+        weights = matrix(middle, some[:, None], unit[None, :], shape.width, shape.width)
+        first = product(in_order(second, shape), weights, first, shape)
     tl.store(errors + unit * batch, _slope(tl.load(hidden + unit * batch), first, shape))
 
 
@@ -162,7 +170,9 @@ def _gradient(
     depth: tl.constexpr,
 ) -> None:
     """One tile of one layer's matrix and, for the first of a row of tiles, the bias too."""
-    number, critic, member = tl.program_id(0), tl.program_id(1), tl.program_id(2).to(tl.int64)
+    number, critic = tl.program_id(0), tl.program_id(1)
+    # The last members' scratch is still in the cache.
+    member = (tl.num_programs(2) - 1 - tl.program_id(2)).to(tl.int64)
     across: tl.constexpr = (shape.width + side - 1) // side
     in_first: tl.constexpr = across * ((shape.inputs + side - 1) // side)
     owner, layer = 2 * member + critic, (number >= in_first).to(tl.int32) + (number >= in_first + across * across)
@@ -213,5 +223,6 @@ def clipped_gradient(
     given = (weights, sight, experience, rows, numbers, scratch, figures, real, batch, shape, TILE)
     _errors[batch // TILE, 2, members](*given, num_stages=1)
     across, *others = (triton.cdiv(each, side) for each in (shape.width, shape.inputs, shape.choices))
-    _gradient[across * (across + sum(others)), 2, members](gradient, scratch, batch, shape, side, 32, num_stages=3)
+    depth = 64 if shape.bf16 else 32
+    _gradient[across * (across + sum(others)), 2, members](gradient, scratch, batch, shape, side, depth, num_stages=3)
     return figures

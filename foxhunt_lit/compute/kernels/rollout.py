@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from foxhunt_lit.compute.kernels.policy import STYLES, TILE, Shape, Sight, choices_of, forward, log_softmax
+from foxhunt_lit.compute.kernels.policy import STYLES, TILE, Shape, Sight, best_choice, choices_of, forward, log_softmax
 
 
 class Tables(NamedTuple):
@@ -96,11 +96,7 @@ def _roll_out(
         target, style, ordered, log_prob = held, tl.zeros_like(held), real, tl.zeros((tile,), tl.float32)
         for part in tl.static_range(tl.constexpr(shape.parts)):
             index, own = choices_of(part, shape)
-            noisy = tl.where(own, logits + gumbel, -float("inf"))
-            # A member that has gone non-finite has no best choice, and must still make one that exists.
-            best = own & ~(noisy < tl.max(noisy, 1)[:, None])
-            chosen = tl.min(tl.where(best, index, shape.choices), 1)
-            mattered = ordered
+            chosen, mattered = best_choice(logits + gumbel, part, shape), ordered
             log_prob += tl.where(
                 mattered, tl.sum(tl.where(index == chosen[:, None], log_softmax(logits, own), 0.0), 1), 0.0
             )
