@@ -96,7 +96,8 @@ class VariableNetworks(Block, Fusible):
         slope, offset = (self.embedding()[own] @ self.first[own]).chunk(2, 1)
         spread, mix = _kernels() if self.fused else (spread_values, mix_variables)
         hidden = spread(slope.dtype, values[:, own], slope, offset + self.first_bias[own])
-        hidden = self.dropout(torch.baddbmm(self.second_bias[own], hidden, self.second[own]))
+        # Not baddbmm, which would keep the compiler from fusing the bias with the dropout.
+        hidden = self.dropout(torch.bmm(hidden, self.second[own]).add_(self.second_bias[own].to(hidden.dtype)))
         parameters = (each[own] for each in (self.gate_bias, self.slope, self.offset, self.norm_gain))
         mixed = mix(torch.bmm(hidden, self.gate[own]), values[:, own], weights[:, own], *parameters)
         return mixed + weights[:, own] @ self.norm_bias[own, 0]
