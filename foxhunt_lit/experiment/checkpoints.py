@@ -15,6 +15,9 @@ from torch import Tensor
 from foxhunt_lit.errors import InputError, plainest
 from foxhunt_lit.experiment.folder import CHECKPOINT_VERSION, FORMAT_VERSION, atomic, check_version
 
+# A card copies to pinned memory several times as fast, but such memory cannot be paged out.
+LARGEST_PINNED = 2**26
+
 
 class AtomicCheckpointIO(TorchCheckpointIO):
     """Lightning stages a checkpoint in the temporary folder and copies it over, which a kill can cut short.
@@ -43,8 +46,10 @@ class AtomicCheckpointIO(TorchCheckpointIO):
             return copy.deepcopy(value)
         # Memory that is used again need not be faulted in again.
         spare = self._copies.get(name)
-        fits = isinstance(spare, Tensor) and (spare.shape, spare.dtype) == (value.shape, value.dtype)
-        return spare.copy_(value) if spare is not None and fits else value.to("cpu", copy=True)
+        if not isinstance(spare, Tensor) or (spare.shape, spare.dtype) != (value.shape, value.dtype):
+            pinned = value.is_cuda and value.nbytes <= LARGEST_PINNED
+            spare = torch.empty_like(value, device="cpu", pin_memory=pinned)
+        return spare.copy_(value)
 
     def teardown(self) -> None:
         """Waits for the checkpoint that is being written, and raises whatever went wrong with it."""
