@@ -12,8 +12,9 @@ from foxhunt_lit.data.bars import Floats
 from foxhunt_lit.evaluation import significance
 from foxhunt_lit.evaluation.metrics import Mix, mixed
 from foxhunt_lit.evaluation.significance import FEWEST_BLOCKS, LEVEL
+from foxhunt_lit.market.actions import Decisions
 from foxhunt_lit.market.fills import Tape
-from foxhunt_lit.market.ledger import Account, run_account
+from foxhunt_lit.market.ledger import Account, run_accounts
 
 
 def judge(tape: Tape, accounts: Sequence[Account], mix: Mix, summary: dict[str, Any], tries: int) -> dict[str, Any]:
@@ -53,7 +54,7 @@ def judge(tape: Tape, accounts: Sequence[Account], mix: Mix, summary: dict[str, 
         **_sharpe(mix.net, annual, blocks if judged else None, tries),
         **{f"sharpe_by_{part}": _span(summary[f"{part}s"]) for part in ("seed", "fold")},
         **_costs(mix, max(0, *passive.sum(1))),
-        "delayed": Mix.of([_delayed(tape, account) for account in accounts]).metrics(annual),
+        "delayed": Mix.of(run_accounts(tape, (_delayed(account.decisions) for account in accounts))).metrics(annual),
     }
     return verdict | {"reason": _reason(verdict, mix, float(ruined))}
 
@@ -77,10 +78,9 @@ def _holding_time(accounts: Sequence[Account], moments: int) -> float:
     return float(2 * held / traded) if traded else 0.0
 
 
-def _delayed(tape: Tape, account: Account) -> Account:
-    made = account.decisions
+def _delayed(made: Decisions) -> Decisions:
     target, order, urgency = np.r_[np.nan, made.target[:-1]], np.roll(made.order, 1), np.roll(made.urgency, 1)
-    return run_account(tape, replace(made, target=target, order=order, urgency=urgency))
+    return replace(made, target=target, order=order, urgency=urgency)
 
 
 def _sharpe(net: Floats, annual: float, blocks: int | None, tries: int) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from foxhunt_lit.market.actions import Decisions
 from foxhunt_lit.market.costs import Market
 from foxhunt_lit.market.decision_file import read_decisions
 from foxhunt_lit.market.fills import Tape
-from foxhunt_lit.market.ledger import run_account
+from foxhunt_lit.market.ledger import run_accounts
 from foxhunt_lit.settings import Settings, build
 from foxhunt_lit.tracking.address import Tracking
 from foxhunt_lit.tracking.provenance import provenance
@@ -43,7 +43,7 @@ def backtest(config: Config, given: Iterable[str], decisions_file: Path, out: Pa
     history = source.load(any_sign=market.contracts is not None)
     decisions = read_decisions(decisions_file, history, source.timezone)
     tape = Tape(history, market, training=_before_any(decisions, history))
-    accounts = [run_account(tape, each) for each in decisions]
+    accounts = run_accounts(tape, decisions)
     store, first = Store(tracking), min(int(account.time[0]) for account in accounts)
     attempt = try_tags({"decisions": _digest(decisions), **market.model_dump(mode="json")}, history, first)
     summary, tables = summarise(tape, accounts, count_tries(store, attempt, history, history.timeline[0]))

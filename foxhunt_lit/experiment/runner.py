@@ -37,7 +37,7 @@ from foxhunt_lit.experiment.keepsake import write_keepsake
 from foxhunt_lit.experiment.profiling import profiling
 from foxhunt_lit.experiment.training_notes import curve_table, member_notes, training_warnings
 from foxhunt_lit.market.fills import Tape
-from foxhunt_lit.market.ledger import run_account
+from foxhunt_lit.market.ledger import run_accounts
 from foxhunt_lit.tracking.logger import CurveLogger
 from foxhunt_lit.tracking.models import log_model
 from foxhunt_lit.tracking.monitor import monitoring, outbox_with_gauges
@@ -250,7 +250,7 @@ def _test(job: Job, tries: int) -> tuple[dict[str, Any], dict[str, pa.Table]]:
     findings, periods = model.findings(), [model.data.describe(fold) for fold in range(len(job.data.folds))]
     if model.trades:
         tape = Tape(history, job.config.market, training=model.data.rows["train"])
-        accounts = [run_account(tape, decisions) for decisions in model.decisions()[0]]
+        accounts = run_accounts(tape, model.decisions()[0])
         (summary, tables), doubts = summarise(tape, accounts, tries), one_action_warnings(accounts)
         if not isinstance(job.config.data, Synthetic):
             doubts += leak_warnings(summary, tape, accounts, [each.data for each in (model, *model.parts.values())])

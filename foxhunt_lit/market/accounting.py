@@ -18,12 +18,12 @@ def settle(
     measured against a fixed capital.
     """
     shortfall = side * (target - exposure)
-    traded = shortfall * (shortfall > 0)
+    traded = shortfall * (shortfall > 0.0)
     net = exposure * earns + traded * gain
-    solvent, ruined = net > -1, net <= -1
+    solvent, ruined = net > -1.0, net <= -1.0
     net = net * solvent - 1.0 * ruined
     after = (exposure + side * traded) * growth * solvent
-    return traded, net, after / (1 + net + ruined) if compounds else after
+    return traded, net, after / (1.0 + net + ruined) if compounds else after
 
 
 def net_returns(

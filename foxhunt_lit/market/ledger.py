@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ from foxhunt_lit.data.bars import Floats, History, Ints
 from foxhunt_lit.market.accounting import settle
 from foxhunt_lit.market.actions import AGGRESSIVE, MARKET, ORDERS, URGENCIES, Decisions
 from foxhunt_lit.market.fills import Tape
+from foxhunt_lit.market.positions import Steps, exposures_before, holdings_after
 
 
 @dataclass(frozen=True)
@@ -29,47 +31,70 @@ class Account:
     """How much its symbol counts in each fold, where 1 is an equal share."""
 
 
-def run_account(tape: Tape, decisions: Decisions, keep_hours: bool = True) -> Account:
-    """The account's decisions are those that were carried out, so they include closing at a session's end."""
-    if keep_hours and (closing := tape.closing.cpu().numpy()[decisions.row]).any():
-        forced = ((0.0, decisions.target), (MARKET, decisions.order), (AGGRESSIVE, decisions.urgency))
-        targets, orders, urgencies = (np.where(closing, close, own) for close, own in forced)
-        decisions = replace(decisions, target=targets, order=orders, urgency=urgencies)
+class _Orders(NamedTuple):
+    """An account's decisions, and what came of them if it was never ruined."""
+
+    decisions: Decisions
+    steps: Steps
+    price: Floats
+    cost: Floats
+
+
+def run_accounts(tape: Tape, made: Iterable[Decisions], keep_hours: bool = True) -> list[Account]:
+    """An account's decisions are those that were carried out, so they include closing at a session's end."""
+    orders = [_send(tape, _closing(tape, decisions) if keep_hours else decisions) for decisions in made]
+    exposures = exposures_before([each.steps for each in orders], tape.compounds)
+    # Each is let go as its account is made, so that the two are never all in memory together.
+    return [_account(tape, orders.pop(0), exposures.pop(0)) for _ in range(len(orders))]
+
+
+def run_account(tape: Tape, decisions: Decisions) -> Account:
+    return run_accounts(tape, [decisions])[0]
+
+
+def _closing(tape: Tape, decisions: Decisions) -> Decisions:
+    if not (closing := tape.closing.cpu().numpy()[decisions.row]).any():
+        return decisions
+    forced = ((0.0, decisions.target), (MARKET, decisions.order), (AGGRESSIVE, decisions.urgency))
+    targets, orders, urgencies = (np.where(closing, close, own) for close, own in forced)
+    return replace(decisions, target=targets, order=orders, urgency=urgencies)
+
+
+def _send(tape: Tape, decisions: Decisions) -> _Orders:
     row, order, urgency = (
         torch.as_tensor(values, device=tape.prices.device)
         for values in (decisions.row, decisions.order, decisions.urgency)
     )
     sell_then_buy = row.new_tensor([[-1], [1]])
-    filled, price, gain, cost = (part.cpu().numpy() for part in tape.fill(row, sell_then_buy, order, urgency))
-    carried = tape.growth[row].tolist(), *tape.earns[row].T.tolist()
-    bars = zip(decisions.target.tolist(), *carried, *filled.tolist(), *gain.tolist(), strict=True)
+    filled, *terms = (part.cpu().numpy() for part in tape.fill(row, sell_then_buy, order, urgency))
+    holding = holdings_after(decisions.target, *filled)
+    side = np.sign(np.diff(holding, prepend=0))
+    price, gain, cost = (np.where(side > 0, each[1], each[0]) for each in terms)
+    steps = Steps(holding, side, gain, tape.growth[row].cpu().numpy(), *tape.earns[row].cpu().numpy().T)
+    return _Orders(decisions, steps, price, cost)
 
-    entries = np.zeros((len(row), 6))
-    holding = exposure = 0.0
-    for index, (target, growth, short_earns, long_earns, sells, buys, sell_gain, buy_gain) in enumerate(bars):
-        side = 1 if target > holding and buys else -1 if target < holding and sells else 0
-        holding, held, earns = target if side else holding, exposure, long_earns if exposure > 0 else short_earns
-        traded, net, exposure = settle(
-            held, holding, side, buy_gain if side > 0 else sell_gain, growth, earns, tape.compounds
-        )
-        entries[index] = side, holding * (net > -1), exposure, traded, net, held
-        if net <= -1:
-            break
 
-    sides, holdings, exposures, trades, nets, helds = entries.T + 0.0  # No negative zeros.
-    carry = (tape.move[row, None] - tape.earns[row]).cpu().numpy()
-    notional, symbol = tape.notional[row].cpu().numpy(), tape.history.symbols[decisions.symbol]
-    within = decisions.row - tape.history.offsets[decisions.symbol]
-    quoted = np.where(sides > 0, price[1], price[0]) / (1 if symbol.factor is None else symbol.factor[within])
+def _account(tape: Tape, orders: _Orders, held: Floats) -> Account:
+    decisions, steps = orders.decisions, orders.steps
+    earns = np.where(held > 0, steps.long_earns, steps.short_earns)
+    settled = settle(held, steps.holding, steps.side, steps.gain, steps.growth, earns, tape.compounds)
+    entries = np.stack([held, steps.side, steps.holding, *settled]) + 0.0  # No negative zeros.
+    held, side, holding, traded, net, exposure = entries
+    if (net <= -1).any():
+        ruin = (net <= -1).argmax()
+        entries[:, ruin + 1 :] = holding[ruin] = 0
+    move, notional = (each[torch.as_tensor(decisions.row)].cpu().numpy() for each in (tape.move, tape.notional))
+    symbol, within = tape.history.symbols[decisions.symbol], decisions.row - tape.history.offsets[decisions.symbol]
+    quoted = orders.price / (1 if symbol.factor is None else symbol.factor[within])
     return Account(
         decisions=decisions,
         time=symbol.time[within],
-        fill_price=np.where(sides == 0, np.nan, quoted),
-        holding=holdings,
-        exposure=exposures * notional,
-        traded=trades * notional,
-        cost=trades * np.where(sides > 0, cost[1], cost[0]) + helds * np.where(helds > 0, carry[:, 1], carry[:, 0]),
-        net=nets,
+        fill_price=np.where(side == 0, np.nan, quoted),
+        holding=holding.copy(),
+        exposure=exposure * notional,
+        traded=traded * notional,
+        cost=traded * orders.cost + held * (move - earns),
+        net=net.copy(),
         weights=tape.weights[:, decisions.symbol],
     )
 
@@ -85,12 +110,12 @@ def shares(accounts: Sequence[Account]) -> Floats:
 
 def buy_and_hold(tape: Tape, like: Iterable[Decisions]) -> list[Account]:
     """Buying each symbol once, at the same costs and over the same bars as some decisions, and never selling."""
-    accounts = []
+    held = []
     for decisions in {decisions.symbol: decisions for decisions in like}.values():
         every = np.ones_like(decisions.row)
-        held = replace(decisions, seed=0, target=np.ones(len(every)), order=MARKET * every, urgency=AGGRESSIVE * every)
-        accounts.append(run_account(tape, held, keep_hours=False))
-    return accounts
+        target = np.ones(len(every))
+        held.append(replace(decisions, seed=0, target=target, order=MARKET * every, urgency=AGGRESSIVE * every))
+    return run_accounts(tape, held, keep_hours=False)
 
 
 def ledger_table(accounts: Sequence[Account], history: History) -> pa.Table:

@@ -14,7 +14,7 @@ from foxhunt_lit.errors import InputError
 from foxhunt_lit.market.actions import AGGRESSIVE, MARKET, Actions, Decisions
 from foxhunt_lit.market.costs import Market
 from foxhunt_lit.market.fills import Tape
-from foxhunt_lit.market.ledger import run_account
+from foxhunt_lit.market.ledger import run_accounts
 from foxhunt_lit.market.protocol import Member
 
 
@@ -33,7 +33,7 @@ class Logbook:
     def of(log: Sequence[Decisions], data: WalkForward, market: Market, name: str) -> "Logbook":
         tape, holdings = Tape(data.history, market), np.array(market.holdings)
         states, choices, stretches, first = [], [], [], 0
-        for account in (run_account(tape, decisions) for decisions in log):
+        for account in run_accounts(tape, log):
             decisions, held = account.decisions, np.r_[0, account.holding[:-1]]
             exposure = np.r_[0, account.exposure[:-1]] if tape.compounds else held
             target = np.where(np.isnan(decisions.target), held, decisions.target)

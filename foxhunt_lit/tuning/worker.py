@@ -12,7 +12,7 @@ from foxhunt_lit.errors import InputError
 from foxhunt_lit.evaluation.metrics import Metrics, Mix
 from foxhunt_lit.experiment.folder import write_parquet
 from foxhunt_lit.market.fills import Tape
-from foxhunt_lit.market.ledger import run_account
+from foxhunt_lit.market.ledger import run_accounts
 from foxhunt_lit.tracking.store import TrackedRun
 from foxhunt_lit.tuning.board import Board
 from foxhunt_lit.tuning.pack import Candidate, Packer, describe
@@ -89,7 +89,7 @@ class Worker:
         scores: Metrics = candidate.forecast["test"] if candidate.forecast else {}
         if not candidate.decisions:
             return scores
-        mix = Mix.of([run_account(self._tape, decisions) for decisions in candidate.decisions])
+        mix = Mix.of(run_accounts(self._tape, candidate.decisions))
         file = self._plan.folder / "trials" / f"{candidate.trial.number}.parquet"
         file.parent.mkdir(parents=True, exist_ok=True)
         timestamp = pa.array(mix.time, pa.timestamp("ns", "UTC"))
