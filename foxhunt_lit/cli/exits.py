@@ -4,25 +4,33 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import FrameType
 
 from foxhunt_lit import terminal
 from foxhunt_lit.errors import HostError, InputError, Interrupted, TrainingError
+
+# A signal that comes at a bad moment is sent again after a pause. It waits for a query for about two seconds in all.
+PAUSE_SECONDS, MOST_PAUSES = 0.01, 200
 
 
 @contextmanager
 def exit_statuses() -> Iterator[None]:
     received: list[int] = []
 
-    def interrupt(number: int, frame: object) -> None:
+    def interrupt(number: int, frame: FrameType | None) -> None:
         received.append(number)
-        raise Interrupted
+        # A query that is cut off keeps its lock on SQLite, and so shuts out the writes that record the stop.
+        if len(received) > MOST_PAUSES or not _in_a_query(frame):
+            raise Interrupted
+        _send_again(number)
 
     def insist(lost: "sys.UnraisableHookArgs") -> None:
         # Python drops an exception raised in a finaliser, which is where a signal lands during garbage collection.
         if isinstance(lost.exc_value, Interrupted):
-            threading.Timer(0.05, os.kill, (os.getpid(), received[0])).start()
+            _send_again(received[0])
         else:
             usual_hook(lost)
 
@@ -42,3 +50,11 @@ def exit_statuses() -> Iterator[None]:
         sys.unraisablehook = usual_hook
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def _in_a_query(frame: FrameType | None) -> bool:
+    return any(each.f_globals.get("__name__", "").startswith("sqlalchemy.") for each, _ in traceback.walk_stack(frame))
+
+
+def _send_again(number: int) -> None:
+    threading.Timer(PAUSE_SECONDS, os.kill, (os.getpid(), number)).start()
