@@ -114,7 +114,8 @@ def show_study(board: Board, study: dict[str, Any]) -> None:
     say("trials", ", ".join(f"{count} {state}" for state, count in states.items()))
     say("", f"{'On the Pareto front' if several else 'The best'}, on the bars that chose them, which flatter them:")
     rows = [[name, *(f"{each['values'][i]:.3g}" for each in top)] for i, name in enumerate(study["objective"])]
-    rows += [[key, *(short(each["params"].get(key)) for each in top)] for key in plan.space.parameters]
+    used = [key for key in plan.space.parameters if any(key in each["params"] for each in top)]
+    rows += [[key, *(short(each["params"].get(key)) for each in top)] for key in used]
     terminal.show_table(["trial", *(str(each["number"]) for each in top)], rows)
 
     say("holdout", f"trial {best['number']}, on the last {plan.holdout_bars:,} bars, which no trial saw:")

@@ -73,6 +73,18 @@ def test_a_study_packs_prunes_and_reports(foxhunt, fits):
     assert b"".join(dashboard(request, lambda *_: None)).count(b'"Pruned"') == 5
 
 
+def test_the_table_of_the_best_leaves_out_a_setting_that_none_of_them_had(foxhunt):
+    clip = "model.clip: {low: 0.1, high: 0.4, when: {model.passes: 2}}"
+    Path("own.yaml").write_text(f"model: ppo\nparams:\n  model.passes: {{choices: [1, 2]}}\n  {clip}\n")
+    shown = set()
+    for seed in range(3):
+        _, out, _ = foxhunt("train", "-m", *SMALL, "sweep=own.yaml", "study.trials=1", f"seed={seed}", f"out=s{seed}")
+        table = out.partition("holdout")[0]
+        assert ("model.clip" in table) == (read_study(f"s{seed}")["best"]["params"]["model.passes"] == 2)
+        shown.add("model.clip" in table)
+    assert shown == {True, False}
+
+
 def test_stopping_at_rungs_does_not_change_what_a_trial_learns(foxhunt):
     foxhunt("train", *STUDY, "study.trials=2", "study.pack=2", "study.pruner.keep=1", "out=rungs")
     foxhunt("train", *STUDY, "study.trials=2", "study.pack=2", "study.pruner=none", "out=straight")
