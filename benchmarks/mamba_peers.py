@@ -24,7 +24,10 @@ def mixer(peer: str, layer: int) -> nn.Module:
         return Mamba2Mixer(Mamba2Config(**sizes), layer)
     from fla.layers import Mamba2
 
-    return Mamba2(**sizes, layer_idx=layer)
+    theirs = Mamba2(**sizes, layer_idx=layer)
+    # Its own SiLU, the same function, first tunes itself over 30 configurations, which is slow.
+    theirs.act = nn.functional.silu
+    return theirs
 
 
 class Network(nn.Module):

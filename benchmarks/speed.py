@@ -92,7 +92,10 @@ def tft() -> Iterator[Row]:
 
 
 def mamba2() -> Iterator[Row]:
-    """Time is linear in the window if four times the bars take no more than four times as long, within a tenth."""
+    """Time is linear in the window if four times the bars take no more than four times as long, within a tenth.
+
+    That is judged on one path. Left to itself the longest window is compiled, which would hide how the time grows.
+    """
     windows, shorter = (128, 512, 2048), math.inf
     peers = {
         name: run_peer("mamba_peers", name, *map(str, windows)) for name in ("transformers", "flash-linear-attention")
@@ -100,12 +103,11 @@ def mamba2() -> Iterator[Row]:
     for index, window in enumerate(windows):
         workload = f"Mamba-2 step, {window} bars"
         yield from (rows := [Row(workload, name, times[index], cost) for name, (times, cost) in peers.items()])
-        ours = train(
-            "experiment=bench_mamba2", f"model.window={window}", f"model.steps_per_epoch={43200 * 128 // window}"
-        )
-        row = against(min(each.seconds for each in rows), workload, ours, 64, 1)
+        best, preset = min(each.seconds for each in rows), ("experiment=bench_mamba2", f"model.window={window}")
+        row = against(best, workload, train(*preset, "model.compile=false"), 64, 1)
         yield replace(row, target="1x, and linear", met=row.met and row.seconds <= 4.4 * shorter)
         shorter = row.seconds
+    yield against(best, workload, train(*preset), 64, 1)
 
 
 def sweep() -> Iterator[Row]:

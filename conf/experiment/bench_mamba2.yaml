@@ -21,7 +21,7 @@ market:
 
 model:
   batch_size: 64
-  steps_per_epoch: 43200
+  steps_per_epoch: 14400
   patience: null
 
 trainer:
