@@ -19,25 +19,36 @@ PAUSE_SECONDS, MOST_PAUSES = 0.01, 200
 @contextmanager
 def exit_statuses() -> Iterator[None]:
     received: list[int] = []
+    timers: list[threading.Timer] = []
+
+    def send_again(number: int) -> None:
+        (timer := threading.Timer(PAUSE_SECONDS, os.kill, (os.getpid(), number))).start()
+        timers.append(timer)
 
     def interrupt(number: int, frame: FrameType | None) -> None:
         received.append(number)
         # A query that is cut off keeps its lock on SQLite, and so shuts out the writes that record the stop.
         if len(received) > MOST_PAUSES or not _in_a_query(frame):
             raise Interrupted
-        _send_again(number)
+        send_again(number)
 
     def insist(lost: "sys.UnraisableHookArgs") -> None:
         # Python drops an exception raised in a finaliser, which is where a signal lands during garbage collection.
         if isinstance(lost.exc_value, Interrupted):
-            _send_again(received[0])
+            send_again(received[0])
         else:
             usual_hook(lost)
 
     usual_hook, sys.unraisablehook = sys.unraisablehook, insist
     before = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        yield
+        try:
+            yield
+        finally:
+            # Sent any later, a signal would reach the usual handlers, and cut short the process's own ending.
+            for timer in timers:
+                timer.cancel()
+                timer.join()
     except BaseException as error:
         # On its way here an interruption can turn into something else, such as Lightning's exit with 0.
         if received:
@@ -54,7 +65,3 @@ def exit_statuses() -> Iterator[None]:
 
 def _in_a_query(frame: FrameType | None) -> bool:
     return any(each.f_globals.get("__name__", "").startswith("sqlalchemy.") for each, _ in traceback.walk_stack(frame))
-
-
-def _send_again(number: int) -> None:
-    threading.Timer(PAUSE_SECONDS, os.kill, (os.getpid(), number)).start()

@@ -1,5 +1,6 @@
 import signal
 import sqlite3
+import threading
 import time
 from contextlib import closing
 
@@ -59,3 +60,19 @@ def test_a_signal_does_not_wait_for_ever_on_a_query(database, tmp_path, monkeypa
         rows += read_and_be_interrupted(tmp_path / "runs.db", stall=10)
     assert ended.value.code == 130
     assert not rows
+
+
+def test_a_signal_that_lands_in_the_last_query_is_not_sent_again_after_the_command(database, tmp_path, monkeypatch):
+    monkeypatch.setattr(exits, "PAUSE_SECONDS", 0.3)
+    late, others = [], set(threading.enumerate())
+    usual = signal.signal(signal.SIGINT, lambda number, _: late.append(number))
+    try:
+        with pytest.raises(SystemExit) as ended, exit_statuses():
+            read_and_be_interrupted(tmp_path / "runs.db")
+            raise SystemExit(0)
+        for thread in set(threading.enumerate()) - others:
+            thread.join()
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    assert ended.value.code == 130
+    assert not late
