@@ -27,7 +27,7 @@ def importing() -> Iterator[None]:
     try:
         yield
         gc.freeze()
-        # Extension modules complain of objects that outlive them.
+        # This slows the exit, but Triton reports each object that outlives it as a leak.
         atexit.register(gc.unfreeze)
     finally:
         gc.enable()
