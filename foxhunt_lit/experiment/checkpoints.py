@@ -12,7 +12,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 from torch import Tensor
 
-from foxhunt_lit.errors import InputError, plainest
+from foxhunt_lit.errors import InputError, Interrupted, causes, plainest
 from foxhunt_lit.experiment.folder import CHECKPOINT_VERSION, FORMAT_VERSION, atomic, check_version
 
 # A card copies to pinned memory several times as fast, but such memory cannot be paged out.
@@ -67,8 +67,9 @@ def save_tensors(contents: dict[str, Any], path: Path, version: int = FORMAT_VER
         try:
             torch.save({**contents, "format_version": version}, file)
         except RuntimeError as error:
-            # When a write fails, so does torch's attempt to close its archive.
-            raise plainest(error) from None
+            # When a write fails, or a signal lands in one, torch also fails to close its archive.
+            stop = next((each for each in causes(error) if isinstance(each, Interrupted)), None)
+            raise stop or plainest(error) from None
 
 
 def load_tensors(path: Path, if_damaged: str, known: int = FORMAT_VERSION) -> dict[str, Any]:
