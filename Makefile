@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup servers train test test-cluster test-browser test-deploy test-docs test-gpu image lint learn calibrate leaderboard faults scale
+.PHONY: setup servers browser train test test-cluster test-browser test-deploy test-docs test-gpu image lint learn calibrate leaderboard faults scale
 .PHONY: bench bench-dqn bench-tft bench-tft-loss bench-streams bench-live bench-memory bench-load bench-sweep
 
 setup: .venv/ready
@@ -35,8 +35,10 @@ servers:
 test-cluster: setup servers
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile tests/cluster/test_*.py $(ARGS)
 
-test-browser: setup
+browser:
 	command -v $${CHROMIUM:-chromium} >/dev/null || { $(APT) update && $(APT) install --yes --no-install-recommends chromium; }
+
+test-browser: setup browser
 	$(BIN)/pytest tests/browser/test_reports.py $(ARGS)
 
 # Deployment, against a real S3 server, Prometheus and Argo's linter, which micromamba installs.

@@ -81,6 +81,7 @@ def test_slurm_runs_the_packs_and_the_holdout(start, slurm, assert_whole):
     wait_until(lambda: slurm.read_text().count("JobState=COMPLETED") == 3, seconds=30)
 
 
+@pytest.mark.slow
 def test_a_launchers_job_that_is_killed_runs_again(start, running_trials, assert_whole, tmp_path):
     process = start("login", "study.trials=2", "study.pack=2", "trainer.max_epochs=30", "hydra/launcher=submitit_local")
     wait_until((tmp_path / "login/study/study.yaml").exists)

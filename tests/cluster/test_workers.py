@@ -97,6 +97,7 @@ def test_a_trial_that_keeps_killing_its_worker_trains_alone_and_then_fails(foxhu
     assert taken == [[0, 1]] * SUSPECT_AFTER + [[0]] * SUSPECT_AFTER
 
 
+@pytest.mark.slow
 def test_a_study_stopped_at_random_moments_ends_with_the_trials_asked_for(foxhunt):
     chance, interrupted = random.Random(0), {}
     for how in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL):
@@ -115,6 +116,7 @@ def test_a_study_stopped_at_random_moments_ends_with_the_trials_asked_for(foxhun
     assert_whole(asked, interrupted)
 
 
+@pytest.mark.slow
 def test_a_study_killed_in_the_holdout_opens_it_once(foxhunt):
     settings = ["study.trials=1", "trainer.max_epochs=40"]
     with running(*settings):
@@ -125,6 +127,7 @@ def test_a_study_killed_in_the_holdout_opens_it_once(foxhunt):
 
 
 @pytest.mark.parametrize("workers", [2, 8])
+@pytest.mark.slow
 def test_workers_share_a_new_store_and_killed_ones_are_replaced(tmp_path, monkeypatch, workers):
     monkeypatch.chdir(tmp_path)
     with running("study.trials=16", f"study.workers={workers}") as process:

@@ -21,6 +21,7 @@ def job(runpod, tmp_path):
     return folder
 
 
+@pytest.mark.slow
 def test_a_job_outlives_sigterm_and_a_crash_and_trains_once(container, runpod, job, foxhunt):
     checkpoint = job / "result/checkpoints/last.ckpt"
     first = container(*LONG)
@@ -52,6 +53,7 @@ def test_a_host_that_fails_the_doctor_trains_nothing_and_is_given_up_once(contai
     assert ((job / "log.txt").read_text().count("not ready"), (job / "result").exists()) == (1, False)
 
 
+@pytest.mark.slow
 def test_a_time_limit_holds_across_restarts_and_a_new_pod_gets_its_own(container, runpod, job):
     endless = [*LONG, "trainer.max_epochs=1000000"]
     first = container(*endless, FOXHUNT_TIME_LIMIT="1h")

@@ -19,7 +19,11 @@ from tests.manual import PAGES, ROOT, blocks, commands
 
 BRIEF = ["trainer.max_epochs=1", "folds.count=1", "folds.validation=100", "folds.test=100", "seeds=1"]
 # tests/deploy runs this page, since it needs servers.
-RUNNABLE = [page for page in PAGES if page.name != "deploy.md" and blocks(page)]
+RUNNABLE = [
+    pytest.param(page, marks=() if page.name == "README.md" else pytest.mark.slow)
+    for page in PAGES
+    if page.name != "deploy.md" and blocks(page)
+]
 
 
 def write_files():
