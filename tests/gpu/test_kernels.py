@@ -224,8 +224,7 @@ def test_the_variable_networks_are_the_plain_ones_forward_and_back(samples, widt
 )
 def test_a_fit_with_kernels_follows_one_without(make):
     data = WalkForward(Synthetic(bars=600).load(), Folds(count=1, validation=30, test=30))
-    epochs = 2 if ON_A_CARD else 1
-    fused, plain = (fit(make(kernels=each), data, epochs, accelerator=DEVICE.type) for each in (True, False))
+    fused, plain = (fit(make(kernels=each), data, accelerator=DEVICE.type) for each in (True, False))
     assert (len(fused.kernels), plain.kernels, plain.held_back_by) == (3, (), "model.kernels=false")
     assert fused.history[-1].healthy.tolist() == plain.history[-1].healthy.tolist()
     for name in ("train/loss", "train/gradient_norm"):
