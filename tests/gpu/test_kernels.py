@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 from foxhunt_lit import PPO, Folds, Market, Synthetic, WalkForward
 from foxhunt_lit.agents.ppo_steps import PlainSteps, carry_back
@@ -176,18 +177,19 @@ def test_inputs_shrink_as_in_the_plain_step():
     assert 0 < (wanted[1, :37] == 0).sum() < 37
 
 
-def assert_fusing_changes_nothing(module, run, inputs, share):
+def assert_fusing_changes_nothing(module, run, inputs, share, recompute):
     inputs, results = [each.requires_grad_() for each in inputs], []
     for module.fused in (True, False):
-        outputs = run(*inputs)
+        # As under model.recompute, where a backward pass may ask only once for what was saved.
+        outputs = checkpoint(run, *inputs, use_reentrant=False) if recompute else run(*inputs)
         loss = sum((each * noise(index, *each.shape)).sum() for index, each in enumerate(outputs))
         results.append([*outputs, *torch.autograd.grad(loss, [*inputs, *module.parameters()])])
     for found, wanted in zip(*results, strict=True):
         assert_near(found, wanted, share)
 
 
-@pytest.mark.parametrize(("batch", "width"), [(3, 8), (19, 70)])
-def test_the_lstm_is_torchs_forward_and_back(batch, width):
+@pytest.mark.parametrize(("batch", "width", "recompute"), [(3, 8, True), (19, 70, False)])
+def test_the_lstm_is_torchs_forward_and_back(batch, width, recompute):
     torch.manual_seed(0)
     layer = LSTM(width).to(DEVICE)
 
@@ -196,12 +198,14 @@ def test_the_lstm_is_torchs_forward_and_back(batch, width):
         return outputs, *state
 
     inputs = [noise(3, batch, 3, width), noise(4, 1, batch, width), noise(5, 1, batch, width)]
-    assert_fusing_changes_nothing(layer, run, inputs, ROUNDING["32-true"])
+    assert_fusing_changes_nothing(layer, run, inputs, ROUNDING["32-true"], recompute)
 
 
 @pytest.mark.parametrize("precision", ROUNDING)
-@pytest.mark.parametrize(("samples", "width", "own"), [(70, 12, slice(0, 3)), (9, 256, slice(1, 3))])
-def test_the_variable_networks_are_the_plain_ones_forward_and_back(samples, width, own, precision):
+@pytest.mark.parametrize(
+    ("samples", "width", "own", "recompute"), [(70, 12, slice(0, 3), True), (9, 256, slice(1, 3), False)]
+)
+def test_the_variable_networks_are_the_plain_ones_forward_and_back(samples, width, own, recompute, precision):
     torch.manual_seed(0)
     networks = VariableNetworks(3, width, 0.0).to(DEVICE)
     for index, each in enumerate(networks.parameters()):
@@ -211,7 +215,8 @@ def test_the_variable_networks_are_the_plain_ones_forward_and_back(samples, widt
     def run(values, weights):
         return [networks(values, weights, own)]
 
-    assert_fusing_changes_nothing(networks, run, [noise(1, samples, 3), noise(2, samples, 3)], ROUNDING[precision])
+    inputs = [noise(1, samples, 3), noise(2, samples, 3)]
+    assert_fusing_changes_nothing(networks, run, inputs, ROUNDING[precision], recompute)
 
 
 @pytest.mark.parametrize(

@@ -176,9 +176,9 @@ class _Spread(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, hidden_slopes: Tensor) -> tuple[Tensor | None, ...]:
         variables, samples, width = hidden_slopes.shape
-        values, grid = ctx.saved_tensors[0], (triton.cdiv(samples, SPAN.value), variables)
+        (values, *parameters), grid = ctx.saved_tensors, (triton.cdiv(samples, SPAN.value), variables)
         value_slopes, sums = torch.empty_like(values), values.new_empty(*grid, 2, width)
-        _spread[grid](*ctx.saved_tensors, hidden_slopes.contiguous(), value_slopes, sums, samples, **_sizes(width))
+        _spread[grid](values, *parameters, hidden_slopes.contiguous(), value_slopes, sums, samples, **_sizes(width))
         return None, value_slopes, *sums.sum(0).split(1, 1)
 
 
