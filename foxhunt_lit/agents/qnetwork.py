@@ -11,6 +11,8 @@ from foxhunt_lit.data.regimes import REGIMES
 
 # The first noise of a noisy layer, over the root of its inputs (Fortunato et al. 2018).
 FIRST_NOISE = 0.5
+# float32 holds every multiple of this up to 2, so it adds such chances exactly.
+GRAIN = 2**-23
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,8 @@ def project(chances: Tensor, returns: Tensor, support: Tensor) -> Tensor:
     place = ((returns - support[:, :1]) / (support[:, 1:2] - support[:, :1])).nan_to_num().clamp(0, last)
     lower = place.long().clamp(max=last - 1)
     upper_share = chances * (place - lower)
-    return (
-        torch.zeros_like(chances).scatter_add_(1, lower, chances - upper_share).scatter_add_(1, lower + 1, upper_share)
-    )
+    shares = [chances - upper_share, upper_share]
+    if chances.is_cuda:
+        # A card adds in no fixed order, and any rounding would then keep a run from repeating.
+        shares = [(share / GRAIN).round() * GRAIN for share in shares]
+    return torch.zeros_like(chances).scatter_add_(1, lower, shares[0]).scatter_add_(1, lower + 1, shares[1])

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from foxhunt_lit import DQN
+from foxhunt_lit.agents.qnetwork import project
 from tests.making import MODELS, NETWORKS, TINY, fit, model_of, net_return, small_data, smallest, tiny_network, tiny_ppo
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -95,7 +96,16 @@ def test_two_streams_train_as_one_does(monkeypatch):
     monkeypatch.setattr(DQN, "overlaps", False)
     in_turn = trained()
     assert torch.equal(together.replay.state, in_turn.replay.state)
-    torch.testing.assert_close(together.weights, in_turn.weights, atol=1e-3, rtol=0)
+    assert torch.equal(together.weights, in_turn.weights)
+
+
+def test_the_projection_is_the_cpus_in_whatever_order_a_card_adds():
+    draws = torch.randn(2, 4, 51, 512, generator=torch.Generator().manual_seed(0))
+    given = (draws[0].softmax(1), 2 * draws[1], torch.linspace(-2, 2, 51).view(1, -1, 1))
+    chances, returns, support = (each.cuda() for each in given)
+    projected = project(chances, returns, support)
+    assert torch.equal(projected, project(chances.flip(1), returns.flip(1), support))
+    torch.testing.assert_close(projected.cpu(), project(*given))
 
 
 @pytest.mark.parametrize(
