@@ -52,8 +52,10 @@ def write_yaml(path: Path, contents: Mapping[str, Any]) -> None:
 
 
 def write_parquet(path: Path, table: pa.Table) -> None:
+    # Floats seldom repeat, and trying a dictionary on them doubles the time that a ledger takes.
+    repeating = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
     with atomic(path) as file:
-        pyarrow.parquet.write_table(table, file)
+        pyarrow.parquet.write_table(table, file, use_dictionary=repeating)
 
 
 def write_text(path: Path, text: str) -> None:
