@@ -11,6 +11,7 @@ from foxhunt_lit.agents.agent import Agent, AgentSettings, Schedule
 from foxhunt_lit.agents.ppo_steps import ActorCritic, Experience, PlainSteps, advantages
 from foxhunt_lit.agents.trader import Act
 from foxhunt_lit.compute import streams
+from foxhunt_lit.compute.kernels.launching import rehearsal
 from foxhunt_lit.compute.network import MLP, Activation
 from foxhunt_lit.market.actions import Actions, part_sizes
 from foxhunt_lit.market.costs import Market
@@ -91,6 +92,16 @@ class PPO(Agent):
             self._steps = ppo_kernels.KernelSteps(self.market, self.networks, self.bf16)
         self.register_buffer("state", self.starts(FIRST_STARTS, 1)[0])
         return torch.cat([actor.initial(self.random_key(ACTOR), 0.01), critic.initial(self.random_key(CRITIC), 0.1)], 1)
+
+    def warm_up(self) -> None:
+        if not isinstance(self._steps, PlainSteps):
+            # Without their kernels these steps change nothing but the curves. A subclass's might.
+            with rehearsal(), torch.no_grad(), self.autocast(training=True):
+                PPO.collect(self)
+                PPO.learn(self)
+                self._steps.plan(self.judged_weights)
+            self.take_means()
+        super().warm_up()
 
     def act(self, weights: Tensor, observation: Tensor) -> Tensor:
         return categorical.most_likely(self.networks.logits(weights, observation), self.networks.sizes)

@@ -48,10 +48,13 @@ class KernelSteps:
         figures = ppo.clipped_gradient(self._gradient, weights, self._sight, experience, rows, own, self._shape)
         return self._gradient, figures
 
-    def validate(self, weights: Tensor) -> dict[str, Tensor]:
-        """As `MarketEnvironment.validate`, and so never in bf16."""
+    def plan(self, weights: Tensor) -> Tensor:
+        """For the validation period, and so never in bf16."""
         rows, _ = self._market.stretches["validation"].rows()
-        return self._market.score(policy.plan(weights, self._sight, rows, replace(self._shape, bf16=False)))
+        return policy.plan(weights, self._sight, rows, replace(self._shape, bf16=False))
+
+    def validate(self, weights: Tensor) -> dict[str, Tensor]:
+        return self._market.score(self.plan(weights))
 
     def shrink_inputs(self, weights: Tensor, pull: Tensor) -> None:
         optimiser.shrink_inputs(weights, pull, self._shape.inputs, self._shape.width, 2, self._shape.actor_size)

@@ -1,8 +1,10 @@
 """Each kernel against its plain function: on a card if there is one, and otherwise in Triton's interpreter."""
 
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from itertools import product
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -19,8 +21,8 @@ from foxhunt_lit.forecasters.tft import VariableNetworks
 from tests.making import TINY, fit, small_data, tiny_network, tiny_ppo
 
 pytest.importorskip("triton")
+from foxhunt_lit.compute.kernels import launching, policy, rollout
 from foxhunt_lit.compute.kernels import optimiser as optimiser_kernels
-from foxhunt_lit.compute.kernels import policy, rollout
 
 ON_A_CARD = torch.cuda.is_available()
 DEVICE = torch.device("cuda:0" if ON_A_CARD else "cpu")
@@ -139,6 +141,26 @@ def test_validation_follows_the_plain_plan(case):
     assert (found != wanted).float().mean() <= ROUNDING["32-true"]
     assert len(wanted.unique()) > 1
     torch.testing.assert_close(steps.validate(weights), market.score(found))
+
+
+def test_warming_up_builds_all_of_ppos_kernels_ahead_and_changes_nothing(monkeypatch, capsys):
+    model, _ = prepared("odd sizes", "32-true")
+    before, built, build = deepcopy(model.state_dict()), [], launching._build
+    monkeypatch.setattr(launching, "_build", lambda kernel, launch: built.append(kernel) or build(kernel, launch))
+    model.warm_up()
+    assert (len(set(built)), capsys.readouterr().err) == (9, "")
+    torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
+    assert model.take_means()[0] == {}
+
+
+def test_a_kernel_that_cannot_be_built_ahead_says_so_and_still_runs(monkeypatch, capsys):
+    monkeypatch.setattr(launching, "_build", Mock(side_effect=SystemError("recursion depth mismatch")))
+    advantage, carried = torch.ones(2, 1, 3, 1, device=DEVICE)
+    with launching.rehearsal():
+        rollout.carry_back(advantage, carried)
+    assert "_carry_back could not be built ahead: recursion depth mismatch" in " ".join(capsys.readouterr().err.split())
+    rollout.carry_back(advantage, carried)
+    assert advantage.flatten().tolist() == [3, 2, 1]
 
 
 def test_advantages_are_carried_back_as_in_the_plain_loop():

@@ -7,6 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 from foxhunt_lit.compute import optimiser
+from foxhunt_lit.compute.kernels.launching import launch
 from foxhunt_lit.compute.optimiser import AdamState
 
 BETA1, BETA2 = tl.constexpr(optimiser.BETA1), tl.constexpr(optimiser.BETA2)
@@ -81,10 +82,9 @@ def adam_step(
     span = BLOCK.value * triton.cdiv(size, BLOCK.value * MOST_PARTS)
     parts, gradient = triton.cdiv(size, span), gradient.contiguous()
     sums, norms = gradient.new_empty(members, parts + 1), gradient.new_empty(members)
-    _squares[parts, members](gradient, state.updates, sums, size, span)
-    _step[triton.cdiv(size, BLOCK.value), members](
-        state, gradient, sums, norms, rate, decay, max_norm, decaying, size, parts, triton.next_power_of_2(parts)
-    )
+    launch(_squares, (parts, members), gradient, state.updates, sums, size, span)
+    given = (state, gradient, sums, norms, rate, decay, max_norm, decaying, size, parts, triton.next_power_of_2(parts))
+    launch(_step, (triton.cdiv(size, BLOCK.value), members), *given)
     return norms
 
 
@@ -109,6 +109,5 @@ def _shrink(
 def shrink_inputs(weights: Tensor, pull: Tensor, inputs: int, width: int, networks: int = 1, apart: int = 0) -> None:
     """For several networks in each row of `weights`, whose starts are `apart`."""
     members, size = weights.shape
-    _shrink[triton.cdiv(inputs, 16), members, networks](
-        weights, pull, size, apart, inputs, width, triton.next_power_of_2(width)
-    )
+    grid = triton.cdiv(inputs, 16), members, networks
+    launch(_shrink, grid, weights, pull, size, apart, inputs, width, triton.next_power_of_2(width))

@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from foxhunt_lit.compute.kernels.launching import launch
 from foxhunt_lit.data import datamodule
 
 FEATURE_LIMIT = tl.constexpr(datamodule.FEATURE_LIMIT)
@@ -226,7 +227,7 @@ def plan(weights: Tensor, sight: Sight, rows: Tensor, shape: Shape) -> Tensor:
     """The likeliest action at each row, from each holding: [member, ...] -> [member, ..., holding, part]."""
     actions, count = rows.new_empty(*rows.shape, shape.holdings, shape.parts, dtype=torch.int8), rows[0].numel()
     grid = triton.cdiv(count * shape.holdings, TILE), len(rows)
-    _plan[grid](weights, sight, rows.contiguous(), actions, count, shape, TILE, num_stages=1)
+    launch(_plan, grid, weights, sight, rows.contiguous(), actions, count, shape, TILE, num_stages=1)
     return actions
 
 
@@ -251,5 +252,6 @@ def values(weights: Tensor, sight: Sight, seen: Tensor, shape: Shape) -> Tensor:
     """The critic's, of each row and holding: [member, sample, 2] -> [member, sample]."""
     members, samples, _ = seen.shape
     result = torch.empty(members, samples, device=weights.device)
-    _values[triton.cdiv(samples, TILE), members](weights, sight, seen, result, samples, shape, TILE, num_stages=1)
+    grid = triton.cdiv(samples, TILE), members
+    launch(_values, grid, weights, sight, seen, result, samples, shape, TILE, num_stages=1)
     return result

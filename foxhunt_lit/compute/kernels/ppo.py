@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from foxhunt_lit.compute.kernels.launching import launch
 from foxhunt_lit.compute.kernels.policy import (
     TILE,
     Shape,
@@ -221,8 +222,8 @@ def clipped_gradient(
     scratch = Scratch(*(weights.new_empty(members, each, batch, dtype=kind) for each in units))
     figures = weights.new_empty(FIGURES.value, members, 2 * batch // TILE)
     given = (weights, sight, experience, rows, numbers, scratch, figures, real, batch, shape, TILE)
-    _errors[batch // TILE, 2, members](*given, num_stages=1)
+    launch(_errors, (batch // TILE, 2, members), *given, num_stages=1)
     across, *others = (triton.cdiv(each, side) for each in (shape.width, shape.inputs, shape.choices))
-    depth = 64 if shape.bf16 else 32
-    _gradient[across * (across + sum(others)), 2, members](gradient, scratch, batch, shape, side, depth, num_stages=3)
+    grid, depth = (across * (across + sum(others)), 2, members), 64 if shape.bf16 else 32
+    launch(_gradient, grid, gradient, scratch, batch, shape, side, depth, num_stages=3)
     return figures

@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from foxhunt_lit.compute.kernels.launching import launch
 from foxhunt_lit.compute.kernels.policy import STYLES, TILE, Shape, Sight, best_choice, choices_of, forward, log_softmax
 
 
@@ -155,7 +156,7 @@ def roll_out(
         truncated=empty(torch.bool),
     )
     given = (weights, sight, tables, state, gumbels, starts, steps, length, envs, compounds, shape, TILE)
-    _roll_out[triton.cdiv(envs, TILE), members](*given, num_stages=1)
+    launch(_roll_out, (triton.cdiv(envs, TILE), members), *given, num_stages=1)
     return steps
 
 
@@ -173,4 +174,4 @@ def _carry_back(
 
 def carry_back(advantage: Tensor, carried: Tensor) -> None:
     members, length, envs = advantage.shape
-    _carry_back[triton.cdiv(envs, 32), members](advantage, carried, length, envs, 32, num_warps=1)
+    launch(_carry_back, (triton.cdiv(envs, 32), members), advantage, carried, length, envs, 32, num_warps=1)
