@@ -38,8 +38,15 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         self.teardown()
         self._copies = {name: self._copy(name, value) for name, value in checkpoint["state_dict"].items()}
         rest = copy.deepcopy({key: value for key, value in checkpoint.items() if key != "state_dict"})
-        contents = rest | {"state_dict": self._copies}
-        self._writing = self._writer.submit(save_tensors, contents, Path(path), CHECKPOINT_VERSION)
+        cards = {each.device for each in checkpoint["state_dict"].values() if isinstance(each, Tensor) and each.is_cuda}
+        copied = [torch.cuda.current_stream(card).record_event() for card in cards]
+        self._writing = self._writer.submit(self._write, rest | {"state_dict": self._copies}, Path(path), copied)
+
+    @staticmethod
+    def _write(contents: dict[str, Any], path: Path, copied: list[torch.cuda.Event]) -> None:
+        for event in copied:
+            event.synchronize()
+        save_tensors(contents, path, CHECKPOINT_VERSION)
 
     def _copy(self, name: str, value: Any) -> Any:
         if not isinstance(value, Tensor):
@@ -49,7 +56,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         if not isinstance(spare, Tensor) or (spare.shape, spare.dtype) != (value.shape, value.dtype):
             pinned = value.is_cuda and value.nbytes <= LARGEST_PINNED
             spare = torch.empty_like(value, device="cpu", pin_memory=pinned)
-        return spare.copy_(value)
+        return spare.copy_(value, non_blocking=True)
 
     def teardown(self) -> None:
         """Waits for the checkpoint that is being written, and raises whatever went wrong with it."""
