@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch.callbacks import LambdaCallback
 
 from benchmarks.execution import share_of_orders, with_gaps
 from benchmarks.informed import informed_return
@@ -13,7 +14,7 @@ from foxhunt_lit.compute import streams
 from foxhunt_lit.compute.network import MLP
 from foxhunt_lit.market.actions import LIMIT, MARKET
 from tests.agents.bitflip import BitFlip
-from tests.agents.cartpole import CartPole, mean_steps_in_gymnasium
+from tests.agents.cartpole import TIME_LIMIT, CartPole, mean_steps_in_gymnasium
 from tests.making import ONE_BP, TINY, fit, net_return, small_data
 
 PLAIN = {"regimes": False, "sparsity": 0.0, "weight_decay": 0.0}
@@ -163,10 +164,20 @@ def test_it_learns_both_signs_of_an_edge_that_depends_on_the_regime(regime_heads
     assert np.corrcoef(decisions.target[~follows], signal[~follows])[0, 1] < -0.4
 
 
+def stop_at(perfect):
+    """No later epoch can beat a perfect score, so the best weights are those that the whole fit would keep."""
+
+    def judge(trainer, model):
+        trainer.should_stop = bool(model.best_score >= perfect)
+
+    return LambdaCallback(on_train_epoch_end=judge)
+
+
 def test_it_solves_gymnasiums_cartpole_in_100_000_steps():
     sizes = {"environments": 32, "rollout_steps": 16, "update_every": 16, "batch_size": 128, "steps_per_epoch": 5120}
     long_sighted = {"gamma": 0.99, "n_step": 5, "support": 0.75, "atoms": 51, "final_epsilon": 0.02, "lr": 0.002}
-    model = fit(DQN(environment=CartPole, width=64, **PLAIN, **sizes, **long_sighted), epochs=20)
+    model = DQN(environment=CartPole, width=64, **PLAIN, **sizes, **long_sighted)
+    fit(model, epochs=20, callbacks=stop_at(TIME_LIMIT))
     assert mean_steps_in_gymnasium(model) > 475
 
 
