@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from foxhunt_lit.agents import categorical
-from foxhunt_lit.compute.network import MLP
+from foxhunt_lit.compute.network import MLP, shrink
 from foxhunt_lit.market.protocol import Environment, Step
 
 
@@ -53,9 +53,9 @@ class ActorCritic:
         actor, critic = weights.split([self.actor.size, self.critic.size], dim=1)
         return self.actor(actor, observation), self.critic(critic, observation)[:, 0]
 
-    def shrink_inputs(self, weights: Tensor, pull: Tensor) -> None:
-        self.actor.shrink_inputs(weights[:, : self.actor.size], pull)
-        self.critic.shrink_inputs(weights[:, self.actor.size :], pull)
+    def first_layers(self, weights: Tensor) -> Tensor:
+        """A view, [member, network, output, input]. Compiled code that is given all the weights rewrites them all."""
+        return weights.unfold(1, self.actor.pieces[0], self.actor.size).unflatten(2, (self.actor.widths[1], -1))
 
 
 def explore(
@@ -120,7 +120,7 @@ class PlainSteps:
 
     def __init__(self, environment: Environment, networks: ActorCritic, fuse: Callable[[Any], Any]) -> None:
         self._environment, self._networks = environment, networks
-        self._explore, self._loss, self._shrink = fuse(explore), fuse(clipped_loss), fuse(ActorCritic.shrink_inputs)
+        self._explore, self._loss, self._shrink = fuse(explore), fuse(clipped_loss), fuse(shrink)
 
     def roll_out(self, weights: Tensor, state: Tensor, gumbels: Tensor, starts: Tensor) -> Rollout:
         """Moves `state` on in place."""
@@ -152,4 +152,4 @@ class PlainSteps:
         return torch.autograd.grad(loss, weights)[0], figures
 
     def shrink_inputs(self, weights: Tensor, pull: Tensor) -> None:
-        self._shrink(self._networks, weights, pull)
+        self._shrink(self._networks.first_layers(weights), pull[..., None])

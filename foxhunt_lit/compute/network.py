@@ -14,6 +14,14 @@ Activation = Literal["relu", "tanh"]
 ALIGNMENT = 16
 
 
+def shrink(layer: Tensor, pull: Tensor) -> None:
+    """A group-lasso step on [..., output, input], in place: each input's root mean square weight falls by `pull`.
+
+    An input that the gradient does not keep pushing one way thus goes to exactly zero, and cannot be overfitted.
+    """
+    layer.mul_((1 - pull * (layer.square().mean(-2) + 1e-20).rsqrt()).clamp(min=0).unsqueeze(-2))
+
+
 @dataclass(frozen=True)
 class MLP:
     widths: tuple[int, ...]
@@ -55,12 +63,8 @@ class MLP:
         return torch.cat([*pieces, noise.new_zeros(len(noise), self.pieces[-1])], 1)
 
     def shrink_inputs(self, weights: Tensor, pull: Tensor) -> None:
-        """A group-lasso step, in place: the root mean square of each input's weights falls by `pull`, [member, 1].
-
-        An input that the gradient does not keep pushing one way thus goes to exactly zero, and cannot be overfitted.
-        """
-        first = weights[:, : self.pieces[0]].unflatten(1, (self.widths[1], -1))
-        first.mul_((1 - pull * (first.square().mean(1) + 1e-20).rsqrt()).clamp(min=0)[:, None])
+        """`shrink` on the first layer, with `pull` as [member, 1]."""
+        shrink(weights[:, : self.pieces[0]].unflatten(1, (self.widths[1], -1)), pull)
 
     def __call__(self, weights: Tensor, inputs: Tensor) -> Tensor:
         """[member, size], [member, sample, input] -> [member, output, sample].

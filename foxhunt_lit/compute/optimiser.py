@@ -31,14 +31,20 @@ def adam_step(
     decay = decay if decaying is None else decay * decaying
     norm = torch.linalg.vector_norm(gradient, dim=1, keepdim=True)
     healthy = state.healthy.logical_and_(norm.isfinite())
-    gradient = (gradient * (max_norm / (norm + 1e-6)).clamp(max=1)).nan_to_num_(0.0, 0.0, 0.0).add_(TRICKLE)
+    gradient = gradient * (max_norm / (norm + 1e-6)).clamp(max=1)
     rate = rate * healthy
     updates = state.updates.add_(healthy)
-    state.momentum.lerp_(gradient, 1 - BETA1)
-    state.variance.lerp_(gradient.square_(), 1 - BETA2)
     # Both of Adam's bias corrections fold into the step size.
     count = updates.clamp(min=1)
     size = rate * (1 - BETA2**count).sqrt() / (1 - BETA1**count)
+    if torch.compiler.is_compiling() and gradient.is_cpu:
+        # The same numbers, sooner: this compiler does not vectorise `nan_to_num`, and without the sum over one column
+        # it works the powers out again for every few weights.
+        gradient, size = gradient.where(norm.isfinite(), 0.0), size.cumsum(1)
+    else:
+        gradient.nan_to_num_(0.0, 0.0, 0.0)
+    state.momentum.lerp_(gradient.add_(TRICKLE), 1 - BETA1)
+    state.variance.lerp_(gradient.square_(), 1 - BETA2)
     state.weights.mul_(1 - rate * decay).addcdiv_(state.momentum * size, state.variance.sqrt().add_(EPSILON), value=-1)
     return norm[:, 0]
 

@@ -5,8 +5,9 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from foxhunt_lit import PPO, InputError
 from foxhunt_lit.agents import categorical
 from foxhunt_lit.agents.ppo import explained_variance
-from foxhunt_lit.agents.ppo_steps import advantages
+from foxhunt_lit.agents.ppo_steps import ActorCritic, PlainSteps, advantages
 from foxhunt_lit.compute import streams
+from foxhunt_lit.compute.network import MLP
 from tests.making import fit, small_data, tiny_ppo
 
 
@@ -115,6 +116,18 @@ def test_lightnings_own_checkpoints_resume_exactly(tmp_path):
 def test_bf16_changes_only_the_rounding():
     single, half = (fit(tiny_ppo(), small_data(), precision=each).weights for each in ("32-true", "bf16-mixed"))
     assert 0 < (single - half).abs().mean() < 1e-3
+
+
+@pytest.mark.parametrize("widths", [(37, 32, 32), (300, 4), (1, 1)])
+@pytest.mark.parametrize("choices", [2, 26])
+def test_shrinking_both_networks_at_once_is_shrinking_each(widths, choices):
+    actor, critic = MLP((*widths, choices), "relu"), MLP((*widths, 1), "relu")
+    weights = torch.randn(3, actor.size + critic.size, generator=torch.Generator().manual_seed(0))
+    expected, pull = weights.clone(), torch.tensor([[0.0], [0.1], [0.9]])
+    actor.shrink_inputs(expected[:, : actor.size], pull)
+    critic.shrink_inputs(expected[:, actor.size :], pull)
+    PlainSteps(None, ActorCritic(actor, critic, (choices,)), lambda function: function).shrink_inputs(weights, pull)
+    assert torch.equal(weights, expected)
 
 
 def test_the_compiled_functions_trace_whole_and_agree(monkeypatch):

@@ -63,11 +63,13 @@ def test_each_member_steps_as_torchs_adamw_with_its_own_rate_and_clip():
     torch.testing.assert_close(state.weights[1], plain.detach())
 
 
+@pytest.mark.parametrize("traced", [False, True])
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf])
-def test_a_non_finite_gradient_stops_its_member_for_good(poison):
+def test_a_non_finite_gradient_stops_its_member_for_good(poison, traced):
+    step = torch.compile(adam_step, fullgraph=True, backend="eager") if traced else adam_step
     state, numbers = fresh(torch.ones(2, 3)), torch.tensor([0.1, 0.1, 1.0])
-    adam_step(state, torch.tensor([[1.0, 1, 1], [1, poison, 1]]), *numbers)
-    adam_step(state, torch.ones(2, 3), *numbers)
+    step(state, torch.tensor([[1.0, 1, 1], [1, poison, 1]]), *numbers)
+    step(state, torch.ones(2, 3), *numbers)
     assert state.healthy[:, 0].tolist() == [True, False]
     assert (state.weights[0] < 0.9).all()
     assert (state.weights[1] == 1).all()
