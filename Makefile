@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: setup servers browser train test test-cluster test-browser test-deploy test-docs test-gpu image lint learn calibrate leaderboard faults scale
-.PHONY: bench bench-dqn bench-tft bench-tft-loss bench-streams bench-live bench-memory bench-load bench-sweep
+.PHONY: bench bench-portfolio bench-dqn bench-tft bench-tft-loss bench-streams bench-live bench-memory bench-load bench-sweep
 
 setup: .venv/ready
 
@@ -110,6 +110,9 @@ bench-sweep: setup
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.speed $(ARGS)
+
+bench-portfolio: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks.portfolio $(ARGS)
 
 bench-streams: setup
 	$(BIN)/python -m benchmarks.streams

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from foxhunt_lit.data.bars import Bars, Floats
+from foxhunt_lit.market.account import run_account
 from foxhunt_lit.market.actions import ORDERS, Decisions
 from foxhunt_lit.market.fills import Tape
-from foxhunt_lit.market.ledger import run_account
 
 
 def with_gaps(bars: Bars, size: float = 0.002) -> Bars:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from foxhunt_lit import Market, Synthetic
+from foxhunt_lit.market.account import run_account
 from foxhunt_lit.market.actions import AGGRESSIVE, MARKET, Decisions
 from foxhunt_lit.market.fills import Tape
-from foxhunt_lit.market.ledger import run_account
 
 BANDS = np.linspace(0, 1.5, 16)
 

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from foxhunt_lit.errors import InputError
 
 T = TypeVar("T")
+MOST_CHOICES = 40
 
 
 def listed(value: object) -> Sequence[Any]:
@@ -71,7 +72,8 @@ def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:
     choices = sorted(known)
     if close := difflib.get_close_matches(word, choices, n=1):
         return f"Did you mean {prefix}{close[0]}?"
-    return f"Choose from: {', '.join(choices)}."
+    more = f" and {len(choices) - MOST_CHOICES:,} more" if len(choices) > MOST_CHOICES else ""
+    return f"Choose from: {', '.join(choices[:MOST_CHOICES])}{more}."
 
 
 def imported(path: str, key: str) -> Any:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import lightning
@@ -19,9 +20,9 @@ from mlflow import MlflowClient
 
 from foxhunt_lit import PPO, Folds, Market, Predictor, Synthetic, WalkForward
 from foxhunt_lit.data.bars import DAY, FIELDS, Bars, History
+from foxhunt_lit.market.account import run_account, run_accounts
 from foxhunt_lit.market.actions import ORDERS, URGENCIES, Decisions
 from foxhunt_lit.market.fills import Tape
-from foxhunt_lit.market.ledger import run_account
 from foxhunt_lit.training.recipes import model_called
 
 FREE = Market(fee_bps=0, maker_fee_bps=0, half_spread_bps=0, slippage_bps=0, tick_size=0)
@@ -81,6 +82,23 @@ def account_of(bars, targets, market=FREE, order="market", urgency="aggressive")
     urgency = URGENCIES.index(urgency) * every if isinstance(urgency, str) else urgency
     decisions = Decisions(0, 0, rows, 0 * every, np.array(targets, dtype=float), order, urgency)
     return run_account(Tape(History((bars,)), market), decisions)
+
+
+def market_with(**changes):
+    """A market in which nothing else costs anything."""
+    return Market(**FREE.model_dump() | changes)
+
+
+def accounts_of(symbols, sizes, market=FREE, as_weights=False, others=(), order=0):
+    """A seed's account from each symbol's `sizes`, decided at its first closes, and one for each of the `others`."""
+    history = History(tuple(replace(bars, symbol=f"S{index}") for index, bars in enumerate(symbols)))
+    made = []
+    for seed, by_symbol in enumerate([sizes, *others]):
+        for symbol, own in enumerate(by_symbol):
+            rows = history.offsets[symbol] + 1 + np.arange(len(own))
+            style = np.full(len(own), order), np.full(len(own), URGENCIES.index("aggressive"))
+            made.append(Decisions(seed, symbol, rows, 0 * rows, np.array(own, float), *style, as_weights))
+    return run_accounts(Tape(history, market, training=np.zeros((1, len(symbols), 2), int)), made)
 
 
 def small_data(folds=2, **source):

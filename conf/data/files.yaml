@@ -1,6 +1,8 @@
 _target_: foxhunt_lit.BarFiles
 path: null # a file, folder or glob, here or at s3://; null is the sample series, NASDAQ daily bars
 symbol: null # one or a list; null is all of them
+start: null # keep only the dates from this one, such as 2015-01-01
+end: null # and up to this one, which is included
 extra_features: [] # your own columns, taken as known at the bar's close
 resample: null # such as 5min, 500ticks, 1000volume or 5e6dollars
 bad_rows: refuse # or drop

@@ -8,6 +8,8 @@ tick_size: null # null finds it from the earliest prices; 0 means no grid
 targets: [-1.0, -0.5, 0.0, 0.5, 1.0]
 symbols: {} # such as {ES: {fee_bps: 0.1}}
 weights: equal # or inverse_volatility, or such as {ES: 2, NQ: 1}
+fill: next # or same_close, for monthly bars and closing auctions
+delisting_return: 0.0 # earned when a series ends before the data does, such as -0.3
 carry_long: 0.0 # a year's rate on the value held, such as 0.05
 carry_short: 0.0
 

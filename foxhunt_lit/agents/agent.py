@@ -280,7 +280,8 @@ class Agent(Model):
         steps = (self.collect, self.learn, self._keep)
         phases = [*(self._cast(step, training=True) for step in steps), self._cast(self._validate, training=False)]
         if "graphs" in self.path:
-            phases = capture(phases, [self.weights.detach(), *self.buffers()])
+            captured = len(phases) - (self.settings.environment is None and not self.market.scores_in_a_graph)
+            phases[:captured] = capture(phases[:captured], [self.weights.detach(), *self.buffers()])
             self.take_means()
         self._phases = phases
         self._beside = torch.cuda.Stream(self.home) if self.overlaps and "graphs" in self.path else None

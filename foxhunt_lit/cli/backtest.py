@@ -10,7 +10,9 @@ from foxhunt_lit.errors import InputError
 
 def command(
     bars: Annotated[str, typer.Argument(help="A file, folder or glob of bars.")],
-    decisions: Annotated[Path, typer.Argument(help="timestamp, target, and optionally symbol, seed, order, urgency.")],
+    decisions: Annotated[
+        Path, typer.Argument(help="timestamp, target or weight, and optionally symbol, seed, order, urgency.")
+    ],
     out: Annotated[Path, typer.Option(help="A new folder for the ledger and the summary.")],
     settings: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")] = None,
 ) -> None:

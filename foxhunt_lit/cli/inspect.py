@@ -9,6 +9,8 @@ import typer
 from foxhunt_lit import terminal
 from foxhunt_lit.errors import InputError
 
+MOST_ROWS = 20
+
 
 def command(
     path: Annotated[str, typer.Argument(help="A file, folder or glob of bars.")],
@@ -16,7 +18,7 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON alone.")] = False,
 ) -> None:
     """Show what was read from a file, and what looks wrong."""
-    from foxhunt_lit.data.overview import overview
+    from foxhunt_lit.data.overview import notices_of, overview
     from foxhunt_lit.experiment.config import parse_source
     from foxhunt_lit.experiment.overrides import compose, quoted
     from foxhunt_lit.market.costs import Market
@@ -33,16 +35,20 @@ def command(
     training = overview(history)
     if as_json:
         report = {"symbols": history.own, "training": training["symbols"], "readings": history.readings}
-        print(json.dumps(report | {"warnings": training["warnings"]}, indent=2, allow_nan=False))
+        report |= {"warnings": training["warnings"], "each_warning": [each.text for each in notices_of(history)]}
+        print(json.dumps(report, indent=2, allow_nan=False))
         return
 
     headings = ["first (UTC)", "last (UTC)", "rows", "a year", "last close"]
-    terminal.show_table(["in the files", *headings], [_row(*each) for each in history.own.items()], left=3)
+    terminal.show_table(["in the files", *headings], [_row(*each) for each in history.own.items()][:MOST_ROWS], left=3)
     rows = [
         [*_row(bars.symbol, facts), f"{facts['gaps']:,}", f"{tick:g}" if (tick := find_tick(bars)) else "none"]
-        for bars, facts in zip(history.symbols, training["symbols"].values(), strict=True)
+        for bars, facts in zip(history.symbols[:MOST_ROWS], training["symbols"].values(), strict=False)
     ]
     terminal.show_table(["for training", *headings, "gaps", "tick"], rows, left=3)
+    if max(len(history.own), len(history.symbols)) > MOST_ROWS:
+        counts = f"{len(history.own):,} in the files and {len(history.symbols):,} for training"
+        terminal.say("symbols", f"{counts}. The first {MOST_ROWS} are shown, and --json has all.", terminal.out)
     for reading in history.readings:
         terminal.say("read", reading, terminal.out)
     for warning in training["warnings"]:

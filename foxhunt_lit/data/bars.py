@@ -5,19 +5,25 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from foxhunt_lit.data.periods import periods_of
+from foxhunt_lit.notices import Notice, grouped
+
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+Prices = Literal["ohlc", "closes", "none"]
 
 SECOND = 10**9
 DAY = 86_400 * SECOND
 YEAR = 365.25 * DAY
 FIELDS = ("open", "high", "low", "close", "volume")
-OPTIONAL = ("book", "factor", "roll", "funding")
+OPTIONAL = ("book", "factor", "roll", "funding", "universe", "half_spread_bps")
+PRICE_FIELDS = {"ohlc": FIELDS[:4], "closes": ("close",), "none": ()}
 EARLIEST_BARS = 100
 
 
@@ -58,6 +64,11 @@ class Bars:
     """How many times the contract changed since the close before."""
     funding: Floats | None = None
     """The share of its value that a long position pays, and a short one gets, for being held into each bar."""
+    universe: Flags | None = None
+    """Whether a position may be decided on at each close. Without it, one always may."""
+    half_spread_bps: Floats | None = None
+    prices: Prices = "ohlc"
+    """What the source gave. With `closes` all four prices are the close, and with `none` they are all 1."""
     signed: bool = False
     """Whether some price is at or below zero."""
     known_gap: int | None = None
@@ -65,11 +76,10 @@ class Bars:
     """For bars that carry an earlier series on, these two are its `usual_gap` and `unit`."""
 
     @staticmethod
-    def of(symbol: str, columns: Mapping[str, Any], signed: bool = False) -> "Bars":
+    def of(symbol: str, columns: Mapping[str, Any], signed: bool = False, prices: Prices = "ohlc") -> "Bars":
         extra = {name.removeprefix("extra/"): each for name, each in columns.items() if name.startswith("extra/")}
-        return Bars(
-            symbol, **{name: each for name, each in columns.items() if "/" not in name}, extra=extra, signed=signed
-        )
+        own = {name: each for name, each in columns.items() if "/" not in name}
+        return Bars(symbol, **own, extra=extra, signed=signed, prices=prices)
 
     @staticmethod
     def joined(parts: Sequence["Bars"]) -> "Bars":
@@ -78,7 +88,11 @@ class Bars:
         if len(parts) == 1:
             return parts[0]
         shared = [name for name in tables[0] if all(name in table for table in tables)]
-        return Bars.of(parts[0].symbol, {name: np.concatenate([table[name] for table in tables]) for name in shared})
+        columns = {name: np.concatenate([table[name] for table in tables]) for name in shared}
+        return Bars.of(parts[0].symbol, columns, prices=parts[0].prices)
+
+    def closes_only(self) -> "Bars":
+        return replace(self, open=self.close, high=self.close, low=self.close, prices="closes")
 
     def columns(self) -> dict[str, np.ndarray]:
         """Every array that it has, with the user's as extra/NAME."""
@@ -106,6 +120,17 @@ class Bars:
         """If `signed`, a return is a change as a share of this: the size of the first bar's prices."""
         return self.known_unit or float(max(abs(self.high[0]), abs(self.low[0])) or 1)
 
+    @property
+    def tradable(self) -> Ints:
+        """The runs of bars in which a decision can work, as the first and the one after the last: [run, 2].
+
+        Those are the bars after a close that lies in the universe. A symbol that is never in it has one empty run.
+        """
+        if self.universe is None:
+            return np.array([[1, len(self)]])
+        edges = np.flatnonzero(np.diff(self.universe[:-1], prepend=False, append=False)) + 1
+        return edges.reshape(-1, 2) if edges.size else np.array([[1, 1]])
+
     def positive(self, unit: float) -> "Bars":
         """If `signed`, bars whose log returns are these bars' changes over `unit`. Otherwise these bars."""
         if not self.signed:
@@ -123,7 +148,7 @@ class History:
 
     symbols: tuple[Bars, ...]
     name: str = "bars"
-    warnings: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
     readings: tuple[str, ...] = ()
     """How the files were understood."""
     timezone: str = "UTC"
@@ -133,10 +158,39 @@ class History:
     own: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Facts about the files' own symbols, before any were rolled, adjusted or made into bars."""
 
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(grouped(self.notices))
+
+    @property
+    def has_prices(self) -> bool:
+        return all(bars.prices != "none" for bars in self.symbols)
+
     @cached_property
     def timeline(self) -> Ints:
         """Every time at which some symbol has a bar."""
-        return self.symbols[0].time if len(self.symbols) == 1 else np.unique(self.column("time"))
+        first = self.symbols[0].time
+        others = [bars.time for bars in self.symbols[1:] if not np.array_equal(bars.time, first)]
+        return np.unique(np.concatenate([first, *others])) if others else first
+
+    @cached_property
+    def moments(self) -> Ints:
+        """Each row's position on the timeline."""
+        every = np.arange(len(self.timeline))
+        return np.concatenate(
+            [every if len(bars) == len(every) else np.searchsorted(self.timeline, bars.time) for bars in self.symbols]
+        )
+
+    @cached_property
+    def periods(self) -> Ints:
+        """For each time of the timeline, the period that statistics count it in."""
+        length = min((bars.usual_gap for bars in self.symbols if len(bars) > 1), default=1)
+        return periods_of(self.timeline, np.split(self.moments, self.offsets[1:-1]), length)
+
+    @cached_property
+    def periods_per_year(self) -> float:
+        """0 if no time passes."""
+        return bars_per_year(self.timeline[np.flatnonzero(np.diff(self.periods, prepend=-1))]) or 0.0
 
     @cached_property
     def offsets(self) -> Ints:
@@ -151,6 +205,13 @@ class History:
             for column in bars.columns().values():
                 digest.update(np.ascontiguousarray(column).data)
         return digest.hexdigest()[:16]
+
+    def stacked(self, names: Sequence[str]) -> Floats:
+        """Some of FIELDS: [row, field]."""
+        table = np.empty((self.offsets[-1], len(names)))
+        for bars, part in zip(self.symbols, np.split(table, self.offsets[1:-1]), strict=True):
+            np.stack([getattr(bars, name) for name in names], -1, out=part)
+        return table
 
     def column(self, name: str) -> np.ndarray:
         """`time` or one of FIELDS, by row."""

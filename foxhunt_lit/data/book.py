@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from foxhunt_lit.data.bars import Bars
+from foxhunt_lit.notices import Notice
 
 LEVEL = re.compile(r"(?:best)?(bid|ask)s?(\d*)(?:(price|px)|(size|sz|amount|qty|volume))?(\d*)")
 
@@ -21,15 +22,14 @@ def level_columns(names: Iterable[str]) -> list[list[str | None]]:
     return [found[number] for number in sorted(found) if all(found[number][:2])]
 
 
-def two_sided(books: Bars, warnings: list[str]) -> Bars:
+def two_sided(books: Bars, notices: list[Notice]) -> Bars:
     """The books that have a mid. An empty level takes the price of the one above it, and no size."""
     assert books.book is not None
     bid, ask = books.book[:, 0, :2].T
     sound = (bid <= ask) & ((bid > 0) | (ask < 0)) & np.isfinite(bid + ask)
     if not sound.all():
-        warnings.append(
-            f"{books.symbol}: left out {np.count_nonzero(~sound):,} books that are crossed or have an empty side."
-        )
+        text = f"{books.symbol}: left out {np.count_nonzero(~sound):,} books that are crossed or have an empty side."
+        notices.append(Notice("symbols have books that were left out", books.symbol, text))
         # What traded meanwhile goes to the next book.
         books = replace(books[np.flatnonzero(sound)], volume=np.diff(books.volume.cumsum()[sound], prepend=0))
     assert books.book is not None

@@ -15,6 +15,7 @@ from filelock import FileLock
 from foxhunt_lit import terminal
 from foxhunt_lit.data.bars import Bars, History
 from foxhunt_lit.errors import InputError
+from foxhunt_lit.notices import Notice
 
 Arrays = dict[str, np.ndarray]
 # Below this, working it out again is as quick.
@@ -98,15 +99,25 @@ def history(files: Sequence[Path], settings: str, read: Callable[[], History]) -
 
 
 def _packed(history: History) -> Arrays:
+    """Each column is one array over all the symbols that have it, since thousands of small ones are slow to save."""
     about = {each.name: getattr(history, each.name) for each in fields(history)}
-    about["symbols"] = [(bars.symbol, bars.signed, list(bars.columns())) for bars in history.symbols]
-    columns = (column for bars in history.symbols for column in bars.columns().values())
-    return {"about": np.array(json.dumps(about)), **{str(index): column for index, column in enumerate(columns)}}
+    about["notices"] = [(kind, str(subject), text) for kind, subject, text in history.notices]
+    about["symbols"], parts = [], dict[str, list[np.ndarray]]()
+    for bars in history.symbols:
+        columns = {f"{name} {column.shape[1:]}": column for name, column in bars.columns().items()}
+        about["symbols"].append((bars.symbol, bars.signed, bars.prices, len(bars), [*columns]))
+        for key, column in columns.items():
+            parts.setdefault(key, []).append(column)
+    about["keys"] = [*parts]
+    joined = (each[0] if len(each) == 1 else np.concatenate(each) for each in parts.values())
+    return {"about": np.array(json.dumps(about)), **{str(index): column for index, column in enumerate(joined)}}
 
 
 def _unpacked(arrays: Arrays) -> History:
-    about, columns = json.loads(str(arrays["about"])), (arrays[str(index)] for index in range(len(arrays) - 1))
-    about["symbols"] = [
-        Bars.of(symbol, {name: next(columns) for name in names}, signed) for symbol, signed, names in about["symbols"]
-    ]
-    return History(**about | {name: tuple(about[name]) for name in ("symbols", "warnings", "readings")})
+    about, symbols = json.loads(str(arrays["about"])), []
+    rest = {key: arrays[str(index)] for index, key in enumerate(about.pop("keys"))}
+    for symbol, signed, prices, count, keys in about["symbols"]:
+        symbols.append(Bars.of(symbol, {key.rpartition(" (")[0]: rest[key][:count] for key in keys}, signed, prices))
+        rest |= {key: rest[key][count:] for key in keys}
+    notices = tuple(Notice(*each) for each in about["notices"])
+    return History(**about | {"symbols": tuple(symbols), "notices": notices, "readings": tuple(about["readings"])})

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from foxhunt_lit.data import cache
 from foxhunt_lit.data.bars import FIELDS, History, Ints, iso
-from foxhunt_lit.data.features import feature_names, features
+from foxhunt_lit.data.features import feature_names, features, usable_features
 from foxhunt_lit.data.folds import Fold, Folds
 from foxhunt_lit.data.regimes import regime_features
 from foxhunt_lit.errors import InputError
@@ -71,14 +71,35 @@ class WalkForward(lightning.LightningDataModule):
     def __init__(self, history: History, folds: Folds | None = None, horizon: int = 1) -> None:
         super().__init__()
         self.history = history
-        self.folds = (folds or Folds()).cut(history.timeline)
-        self.feature_names = feature_names(history.symbols[0])
+        self.folds = (folds or Folds()).cut(history.timeline, history.timezone)
+        self.feature_names = usable_features(history)
         self.rows = _rows(history, self.folds, horizon)
         """For each period, every fold's and symbol's first row and the row after its last: [fold, symbol, 2]."""
-        self.features = torch.from_numpy(_features(history))
-        self.prices = torch.from_numpy(np.stack([history.column(name) for name in FIELDS], axis=-1))
-        self.scaler = _fit_scaler(self.features, self.rows["train"])
+        self._tradable = [bars.tradable for bars in history.symbols]
+        self._require_bars_in_the_universe()
+        self.features = torch.from_numpy(_features(history, self.feature_names))
+        self.prices = torch.from_numpy(history.stacked(FIELDS))
+        self.scaler = _fit_scaler(self.features, self.in_universe("train"))
         self._regimes: dict[str, np.ndarray] = {}
+
+    @property
+    def symbol_of_run(self) -> Ints:
+        """The symbol of each run of `in_universe`."""
+        return np.arange(len(self._tradable)).repeat([len(runs) for runs in self._tradable])
+
+    def in_universe(self, period: Period) -> Ints:
+        """As `rows`, but for each run of bars in the universe: [fold, run, 2]. Only these are learned from."""
+        symbol = self.symbol_of_run
+        runs, bounds = np.concatenate(self._tradable) + self.history.offsets[symbol, None], self.rows[period][:, symbol]
+        return runs.clip(bounds[..., :1], bounds[..., 1:])
+
+    def _require_bars_in_the_universe(self) -> None:
+        for period in self.rows:
+            if (empty := np.flatnonzero(np.diff(self.in_universe(period)).sum(axis=(1, 2)) == 0)).size:
+                raise InputError(
+                    f"no symbol is in the universe in the {period} period of fold {empty[0]}.\n"
+                    "Check data.columns.universe, or leave those dates out with data.start and data.end."
+                )
 
     def looking_ahead(self, horizon: int) -> "WalkForward":
         """The same tensors, with the periods also kept apart for labels of `horizon` bars."""
@@ -91,11 +112,15 @@ class WalkForward(lightning.LightningDataModule):
     def with_features(self, names: list[str], table: Tensor) -> "WalkForward":
         """The same bars and folds, with other features: [row, feature]."""
         data = copy.copy(self)
-        data.feature_names, data.features, data.scaler = names, table, _fit_scaler(table, self.rows["train"])
+        data.feature_names, data.features, data.scaler = names, table, _fit_scaler(table, self.in_universe("train"))
         return data
 
     def with_regimes(self) -> "WalkForward":
         """With the regime features added. They are worked out once, however many models ask."""
+        if not self.history.has_prices:
+            raise InputError(
+                "regimes are worked out from prices, and these series have none.\nSet model.regimes=false."
+            )
         if not self._regimes:
             by_symbol = [regime_features(bars) for bars in self.history.symbols]
             self._regimes |= {
@@ -136,20 +161,22 @@ class WalkForward(lightning.LightningDataModule):
         return periods
 
 
-def _features(history: History) -> np.ndarray:
+def _features(history: History, names: list[str]) -> np.ndarray:
     by_depth = {0 if bars.book is None else bars.book.shape[1]: bars.symbol for bars in history.symbols}
     if len(by_depth) > 1:
         depths = " and ".join(f"{symbol} has {depth}" for depth, symbol in by_depth.items())
         raise InputError(f"order books differ in their levels: {depths}.\nTrain on one kind, or set data.levels.")
 
     def make() -> dict[str, np.ndarray]:
-        parts = [features(bars) for bars in history.symbols]
+        every = feature_names(history.symbols[0])
+        kept = slice(None) if names == every else [every.index(name) for name in names]
+        parts = [np.ascontiguousarray(features(bars)[:, kept]) for bars in history.symbols]
         return {"features": parts[0] if len(parts) == 1 else np.concatenate(parts)}
 
     if 8 * len(FIELDS) * history.offsets[-1] < cache.FEWEST_BYTES:
         return make()["features"]
     shapes = [(len(bars), bars.signed, list(bars.columns())) for bars in history.symbols]
-    return cache.cached(f"features {history.fingerprint} {shapes}", make)["features"]
+    return cache.cached(f"features {history.fingerprint} {shapes} {names}", make)["features"]
 
 
 def _rows(history: History, folds: list[Fold], horizon: int) -> dict[Period, Ints]:
@@ -166,7 +193,7 @@ def _rows(history: History, folds: list[Fold], horizon: int) -> dict[Period, Int
         start, stop = rows[earlier][..., 0], rows[earlier][..., 1]
         stop[:] = np.maximum(start, np.minimum(stop, rows[later][..., 0] - horizon - 1))
     for period, bounds in rows.items():
-        if (np.diff(bounds).sum(axis=(1, 2)) < 2).any():
+        if (np.diff(bounds).sum(axis=(1, 2)) < (1 if period == "test" else 2)).any():
             raise InputError(
                 f"too few bars: a {period} period is empty once labels of {horizon} bars are kept apart.\n"
                 f"Bring more data, or raise folds.{period}."

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foxhunt_lit.data import rolling
-from foxhunt_lit.data.bars import DAY, Bars, Floats
+from foxhunt_lit.data.bars import DAY, Bars, Floats, History
 
 Named = Iterator[tuple[str, Floats]]
 MEMORY, PIECE = 256, 2**15
@@ -19,6 +19,17 @@ CYCLES = {"day": DAY, "week": 7 * DAY}
 
 def feature_names(bars: Bars) -> list[str]:
     return [name for name, _ in _columns(bars[:1], bars)]
+
+
+def usable_features(history: History) -> list[str]:
+    """Those that every symbol has the data for. Closes alone give no range, and may give no volume."""
+    groups = feature_groups(history.symbols[0])
+    if not history.has_prices:
+        return [name for name, group in groups.items() if group in ("calendar", "extra")]
+    closes = [bars for bars in history.symbols if bars.prices == "closes"]
+    lacking = {"shape", "stochastic"} if closes else set()
+    lacking |= {"volume" for bars in closes if not bars.volume.any()}
+    return [name for name, group in groups.items() if not lacking & {group, name.rpartition("_")[0]}]
 
 
 def features(bars: Bars) -> NDArray[np.float32]:

@@ -7,12 +7,14 @@ expanding  |--- train ---| |- validation -| |- test -|
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import PlainValidator
 
-from foxhunt_lit.data.bars import Ints
+from foxhunt_lit.data.bars import Ints, iso
+from foxhunt_lit.data.dates import Date, first_instant
 from foxhunt_lit.data.durations import nanoseconds
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.settings import Count, Settings
@@ -47,6 +49,7 @@ class Folds(Settings):
     """How to cut a timeline. The test periods adjoin, and the last one ends with the data.
 
     Unset sizes test the last 40% of the bars, validate on 10% before each test, and train on what is left.
+    With `test_start` and `test`, there are as many folds as it takes to reach the end, so new bars move none.
     """
 
     count: Count = 4
@@ -55,14 +58,16 @@ class Folds(Settings):
     validation: Size | None = None
     test: Size | None = None
     gap: Size = 10
+    test_start: Date | None = None
 
-    def cut(self, timeline: Ints) -> list[Fold]:
-        test_size = int(len(timeline) * TESTED_SHARE / self.count) if self.test is None else self.test
-        validation_size = int(len(timeline) * VALIDATION_SHARE) if self.validation is None else self.validation
-        tests: list[range] = []
-        for _ in range(self.count):
-            test = _ending_at(timeline, tests[0].start if tests else len(timeline), test_size)
-            tests.insert(0, self._long_enough(test, "test", timeline))
+    def cut(self, timeline: Ints, zone: str = "UTC") -> list[Fold]:
+        """`zone` is that of `test_start`."""
+        if self.test_start is None:
+            tests, usual = self._last_tests(timeline), int(len(timeline) * VALIDATION_SHARE)
+        else:
+            tests = self._tests_from(timeline, first_instant(self.test_start, zone))
+            usual = int(tests[0].start * VALIDATION_SHARE / (1 - TESTED_SHARE))
+        validation_size = usual if self.validation is None else self.validation
 
         folds: list[Fold] = []
         for test in tests:
@@ -78,6 +83,34 @@ class Folds(Settings):
             folds.append(Fold(self._long_enough(train, "train", timeline), validation, test))
         return folds
 
+    def _last_tests(self, timeline: Ints) -> list[range]:
+        size = int(len(timeline) * TESTED_SHARE / self.count) if self.test is None else self.test
+        tests: list[range] = []
+        for _ in range(self.count):
+            test = _ending_at(timeline, tests[0].start if tests else len(timeline), size)
+            tests.insert(0, self._long_enough(test, "test", timeline))
+        return tests
+
+    def _tests_from(self, timeline: Ints, time: int) -> list[range]:
+        start, stop = int(np.searchsorted(timeline, time)), len(timeline)
+        if not 0 < start < stop:
+            raise InputError(
+                f"folds.test_start={self.test_start} is not within the bars, which run from {iso(timeline[0])} to "
+                f"{iso(timeline[-1])}.\nChoose a date between those. In a study it must come before the holdout."
+            )
+        if self.test is None:
+            edges = [start + (stop - start) * fold // self.count for fold in range(self.count + 1)]
+            return [self._long_enough(range(*ends), "test", timeline) for ends in pairwise(edges)]
+        if isinstance(self.test, int):
+            number = np.arange(stop - start) // max(self.test, 1)
+        else:
+            number = (timeline[start:] - time) // nanoseconds(self.test)
+        edges = [start, *(start + 1 + np.flatnonzero(np.diff(number))).tolist(), stop]
+        tests = [range(*ends) for ends in pairwise(edges)]
+        # The last may have only just begun, and holidays may shorten others.
+        self._long_enough(max(tests, key=len), "test", timeline)
+        return tests
+
     def _long_enough(self, period: range, name: str, timeline: Ints) -> range:
         if period.start < 0:
             problem = f"a {name} period would start before the data does"
@@ -87,15 +120,16 @@ class Folds(Settings):
             return period
         raise InputError(
             f"too few bars for {self.count} folds: with {len(timeline):,} bars, {problem}.\n"
-            "Bring more data, or change folds.count, folds.train, folds.validation, folds.test or folds.gap."
+            f"Bring more data, or change folds.{'test_start' if self.test_start else 'count'}, folds.train, "
+            "folds.validation, folds.test or folds.gap."
         )
 
 
 class NewestFold(Folds):
     """The last fold, moved on until its validation all but ends with the data. What is left of its test is unused."""
 
-    def cut(self, timeline: Ints) -> list[Fold]:
-        last, stop = super().cut(timeline)[-1], len(timeline) - 2
+    def cut(self, timeline: Ints, zone: str = "UTC") -> list[Fold]:
+        last, stop = super().cut(timeline, zone)[-1], len(timeline) - 2
         shift = stop - last.validation.stop
         train = range(last.train.start + shift * (self.mode == "rolling"), last.train.stop + shift)
         return [Fold(train, range(last.validation.start + shift, stop), range(stop, len(timeline)))]

@@ -9,6 +9,7 @@ import numpy as np
 
 from foxhunt_lit.data.bars import DAY, FIELDS, Bars, Floats, Ints, iso
 from foxhunt_lit.errors import InputError
+from foxhunt_lit.notices import Notice
 
 MONTHS = "FGHJKMNQUVXZ"
 CONTRACT = re.compile(rf"([A-Z0-9]{{1,4}}?)([{MONTHS}])(\d|\d\d|20\d\d)")
@@ -26,14 +27,14 @@ def is_spread(symbol: str) -> bool:
 
 
 def continuous(
-    symbols: Sequence[Bars], roll: Literal["auto"] | bool, asked: Collection[str], warnings: list[str]
+    symbols: Sequence[Bars], roll: Literal["auto"] | bool, asked: Collection[str], notices: list[Notice]
 ) -> list[Bars]:
     """The symbols, with each root's contracts joined and with no spreads. Those `asked` for by name stay as they are.
 
     `auto` wants two months in a root, since shares such as CMIG3 and CMIG4 look like one month of two years.
     """
     if spreads := [bars.symbol for bars in symbols if is_spread(bars.symbol) and bars.symbol not in asked]:
-        warnings.append(f"left out {len(spreads):,} spreads, such as {spreads[0]}.")
+        notices.append(Notice("spreads", "", f"left out {len(spreads):,} spreads, such as {spreads[0]}."))
     roots: dict[str | None, list[Bars]] = {}
     for bars in symbols:
         if bars.symbol not in spreads:
@@ -42,7 +43,7 @@ def continuous(
     for root, contracts in roots.items():
         months = {bars.symbol[len(str(root))] for bars in contracts}
         if root not in taken and (len(months) > 1 or roll is True or root in asked):
-            kept.append(_rolled(str(root), contracts, warnings))
+            kept.append(_rolled(str(root), contracts, notices))
         else:
             kept += contracts
     return sorted(kept, key=lambda bars: bars.symbol)
@@ -58,13 +59,13 @@ def _expiries(bars: Bars) -> Ints:
     return now - 3 + (named - now + 3) % (12 * 10 ** len(match[3]))
 
 
-def _rolled(root: str, contracts: list[Bars], warnings: list[str]) -> Bars:
+def _rolled(root: str, contracts: list[Bars], notices: list[Notice]) -> Bars:
     every = replace(Bars.joined(contracts), symbol=root)
     expiry = np.concatenate([_expiries(bars) for bars in contracts])
     order = np.lexsort((expiry, every.time))
     every, contract = every[order], np.unique(expiry[order], return_inverse=True)[1]
     if (np.diff(contract) >= 0).all() and (np.diff(every.time) > 0).all():
-        return spliced(every, contract, warnings)
+        return spliced(every, contract, notices)
 
     day = np.unique(every.time // DAY, return_inverse=True)[1]
     volume = np.zeros((day[-1] + 1, contract.max() + 1))
@@ -85,21 +86,23 @@ def _rolled(root: str, contracts: list[Bars], warnings: list[str]) -> Bars:
             ratios.append((every.close[olds[at_old[-1]]], every.close[news[at_new[-1]]]))
         else:
             ratios.append((every.close[old], every.close[news[-1]] if len(news) else every.open[new]))
-    warnings.append(
+    text = (
         f"{root}: joined {len(contracts):,} contracts into one series with {len(ratios):,} rolls, by the day before's "
         f"volume, and left out {len(every) - len(rows):,} bars of the others. data.roll=false keeps them apart."
     )
+    notices.append(Notice("roots were joined from their contracts", root, text))
     return _adjusted(every[rows], contract[rows], ratios)
 
 
-def spliced(bars: Bars, contract: np.ndarray, warnings: list[str]) -> Bars:
+def spliced(bars: Bars, contract: np.ndarray, notices: list[Notice]) -> Bars:
     """A series whose contracts never trade together. All of the gap at each change is put down to the roll."""
     if not (first := np.flatnonzero(np.diff(contract)) + 1).size:
         return bars
-    warnings.append(
+    text = (
         f"{bars.symbol}: the contract changes {len(first):,} times with no overlap, so the gap from the close to the "
         "next open is taken out each time. data.roll=false leaves it."
     )
+    notices.append(Notice("symbols change their contract with no overlap", bars.symbol, text))
     return _adjusted(bars, contract, list(zip(bars.close[first - 1], bars.open[first], strict=True)))
 
 

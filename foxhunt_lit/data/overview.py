@@ -1,10 +1,13 @@
 """What was read, and what in it looks wrong."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from foxhunt_lit.data.bars import DAY, SECOND, Bars, History, bars_per_year, iso
+from foxhunt_lit.data.price_limits import locked_direction
+from foxhunt_lit.notices import Notice, grouped
 
 # The smallest usual split is three for two.
 SPLIT, CRASH = 1.4, 1.8
@@ -15,12 +18,19 @@ def overview(history: History) -> dict[str, Any]:
     """The bars that training uses."""
     return {
         "symbols": {bars.symbol: facts(bars) | _gaps(bars) for bars in history.symbols},
-        "warnings": [*history.warnings, *(doubt for bars in history.symbols for doubt in _doubts(bars))],
+        "warnings": grouped(notices_of(history)),
     }
 
 
+def notices_of(history: History) -> list[Notice]:
+    """Every repair and every doubt, before they are grouped."""
+    return [*history.notices, *(doubt for bars in history.symbols for doubt in _doubts(bars))]
+
+
 def facts(bars: Bars) -> dict[str, Any]:
-    first, last = (float(close) if np.isfinite(close) else None for close in bars.close[[0, -1]])
+    first, last = (
+        float(close) if np.isfinite(close) and bars.prices != "none" else None for close in bars.close[[0, -1]]
+    )
     return {
         "rows": len(bars),
         "first_ts": iso(bars.time[0]),
@@ -41,23 +51,30 @@ def _gaps(bars: Bars) -> dict[str, Any]:
     }
 
 
-def _doubts(bars: Bars) -> list[str]:
-    doubts = []
+def _doubts(bars: Bars) -> Iterator[Notice]:
+    name, steps = bars.symbol, np.diff(bars.time)
     if bars.volume.any() and (idle := int((bars.volume == 0).sum())):
-        doubts.append(f"{bars.symbol}: {idle:,} bars have zero volume, and nothing fills in them.")
-    steps = np.diff(bars.time)
+        text = f"{name}: {idle:,} bars have zero volume, and nothing fills in them."
+        yield Notice("symbols have bars with zero volume", name, text)
     if (holes := steps > max(HOLE_DAYS * DAY, HOLE_BARS * bars.usual_gap)).any():
-        doubts.append(
-            f"{bars.symbol}: no bars for {steps.max() / DAY:,.0f} days after {iso(bars.time[steps.argmax()])} "
+        text = (
+            f"{name}: no bars for {steps.max() / DAY:,.0f} days after {iso(bars.time[steps.argmax()])} "
             f"({holes.sum():,} such gaps). A position is held across it."
         )
+        yield Notice("symbols have long gaps", name, text)
     if not bars.signed and (jumps := _jumps(bars)).size:
         row = jumps[0]
-        doubts.append(
-            f"{bars.symbol}: the close jumps from {bars.close[row - 1]:g} to {bars.close[row]:g} at "
+        text = (
+            f"{name}: the close jumps from {bars.close[row - 1]:g} to {bars.close[row]:g} at "
             f"{iso(bars.time[row])} ({jumps.size:,} such bars). A split or a bad price would count as a real move."
         )
-    return doubts
+        yield Notice("symbols have closes that jump", name, text)
+    if (locked := np.flatnonzero(locked_direction(bars))).size:
+        text = (
+            f"{name}: {locked.size:,} bars look locked at a price limit, the first at {iso(bars.time[locked[0]])}. "
+            "No order in the move's direction fills in them."
+        )
+        yield Notice("symbols have bars locked at a price limit", name, text)
 
 
 def _jumps(bars: Bars) -> np.ndarray:

@@ -56,7 +56,7 @@ def _by_activity(bars: Bars, size: float, unit: str) -> Ints:
 
 def merged(bars: Bars, first: Ints) -> Bars:
     """One bar from each of `first` up to the next. It keeps the last book, factor and extra values."""
-    return replace(
+    longer = replace(
         bars[np.r_[first[1:], len(bars)] - 1],
         time=bars.time[first],
         open=bars.open[first],
@@ -66,3 +66,4 @@ def merged(bars: Bars, first: Ints) -> Bars:
         roll=None if bars.roll is None else np.add.reduceat(bars.roll, first),
         funding=None if bars.funding is None else np.add.reduceat(bars.funding, first),
     )
+    return longer.closes_only() if bars.prices == "closes" else longer

@@ -5,7 +5,7 @@ import numpy as np
 from foxhunt_lit.data.bars import Floats
 
 
-def lag(values: Floats, bars: int, fill: float = 0.0) -> Floats:
+def lag(values: np.ndarray, bars: int, fill: float = 0.0) -> np.ndarray:
     """The value `bars` earlier, or `fill` where there is none."""
     lagged = np.full(values.shape, fill, values.dtype)
     lagged[bars:] = values[: max(len(values) - bars, 0)]

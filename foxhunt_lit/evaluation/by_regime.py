@@ -5,21 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from foxhunt_lit.data.bars import History
 from foxhunt_lit.data.regimes import REGIMES, regimes
-from foxhunt_lit.market.ledger import Account, shares
+from foxhunt_lit.evaluation.metrics import PortfolioReturns
+from foxhunt_lit.market.account import Account
 
 
-def by_regime(history: History, accounts: Sequence[Account]) -> list[dict[str, Any]]:
-    """`net` and `costs` are sums over bars, so that the regimes add up to the whole mix."""
-    labels = np.concatenate([regimes(bars) for bars in history.symbols])
-    label = labels[np.concatenate([account.decisions.row for account in accounts]) - 1]
-    weights = shares(accounts)
-    bars = np.bincount(label, weights, len(REGIMES))
-    net, cost, exposure = (
-        np.bincount(label, weights * np.concatenate([getattr(account, name) for account in accounts]), len(REGIMES))
-        for name in ("net", "cost", "exposure")
-    )
+def by_regime(accounts: Sequence[Account], whole: PortfolioReturns) -> list[dict[str, Any]]:
+    """`net` and `costs` are sums over bars, so that the regimes add up to the whole."""
+    panel = accounts[0].panel
+    label = np.concatenate([regimes(bars).astype(np.int8) for bars in panel.history.symbols])[panel.row - 1]
+    label = label.astype(np.intp)
+    bars, totals = np.bincount(label, panel.allocation, len(REGIMES)), np.zeros((3, len(REGIMES)))
+    for account, shares in zip(accounts, whole.shares, strict=True):
+        share = shares[panel.period]
+        totals += [
+            np.bincount(label, share * each, len(REGIMES)) for each in (account.pnl, account.paid, account.weight)
+        ]
+    net, cost, exposure = totals
     return [
         {
             "regime": name,

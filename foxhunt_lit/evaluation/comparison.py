@@ -10,8 +10,10 @@ from foxhunt_lit.data.bars import Floats, Ints, iso
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.evaluation import significance
 from foxhunt_lit.evaluation.metrics import performance
+from foxhunt_lit.evaluation.old_results import has_old_arithmetic, old_arithmetic
 from foxhunt_lit.evaluation.significance import LEVEL
 from foxhunt_lit.evaluation.wording import Grid, Line, Summary, figure, main_figures
+from foxhunt_lit.notices import a_few
 
 # One run that never lets go of its position must not leave the others with no test.
 ENOUGH_BLOCKS = 50
@@ -54,6 +56,7 @@ def compare(entrants: Sequence[Entrant]) -> dict[str, Any]:
             "p_value": None if index == best else min(2 * min(tests[index].above, tests[index].below), 1.0),
             "in_confidence_set": bool(kept[index]),
             "verdict": (each.summary["verdict"] or {}).get("label"),
+            "old_arithmetic": has_old_arithmetic(each.summary),
         }
         for index, each in enumerate(entrants)
     ]
@@ -61,12 +64,15 @@ def compare(entrants: Sequence[Entrant]) -> dict[str, Any]:
         "were not run on the same bars": [each.summary["data"]["fingerprint"] for each in entrants],
         "did not pay the same costs": [[_rates(costs) for costs in each.summary["costs"]] for each in entrants],
     }
+    warnings = [f"these runs {problem}." for problem, own in differing.items() if own.count(own[0]) < len(own)]
+    if old := [run["run"] for run in runs if run["old_arithmetic"]]:
+        warnings.insert(0, f"{old_arithmetic(f'the figures of {a_few(old)}')} Run them again for true ones.")
     return {
         "first_ts": iso(min(each.time[0] for each in entrants)),
         "last_ts": iso(max(each.time[-1] for each in entrants)),
         "best": entrants[best].name,
         "runs": [runs[index] for index in np.argsort(-sums.sum(0), kind="stable")],
-        "warnings": [f"these runs {problem}." for problem, own in differing.items() if own.count(own[0]) < len(own)],
+        "warnings": warnings,
     }
 
 
@@ -112,7 +118,7 @@ def comparison_grid(comparison: Summary) -> Grid:
     headings = ["run", "model", "own verdict", "return", "Sharpe", "max DD", "p against\nthe best", "among\nthe best"]
     rows = [
         [
-            run["run"],
+            run["run"] + " (old arithmetic)" * run["old_arithmetic"],
             run["model"],
             run["verdict"] or "n/a",
             *main_figures(run),

@@ -9,16 +9,14 @@ import torch
 
 from foxhunt_lit.data.datamodule import WalkForward
 from foxhunt_lit.market.fills import Tape
-from foxhunt_lit.market.ledger import Account
+from foxhunt_lit.market.panel import Panel
 
 # Sharpe ratios, by the year and by the bar. The second is the lower for daily bars, where it comes to 4 a year.
 PLAUSIBLE_ANNUAL, PLAUSIBLE_PER_BAR = 10.0, 0.25
 MOST_ROWS = 100_000
 
 
-def leak_warnings(
-    summary: dict[str, Any], tape: Tape, accounts: Sequence[Account], inputs: Sequence[WalkForward]
-) -> list[str]:
+def leak_warnings(summary: dict[str, Any], panel: Panel, inputs: Sequence[WalkForward]) -> list[str]:
     """`inputs` is the data as each model reads it, and is empty for the user's own decisions."""
     interval = summary["verdict"]["sharpe_interval"]
     plausible = min(PLAUSIBLE_ANNUAL, PLAUSIBLE_PER_BAR * math.sqrt(summary["data"]["bars_per_year"]))
@@ -27,9 +25,8 @@ def leak_warnings(
     alarm = f"possible leak: a Sharpe ratio of {summary['test']['sharpe']:.3g} is implausibly good."
     if not inputs:
         return [f"{alarm} Check that each decision is stamped with the last bar that it saw, and not an earlier one."]
-    rows = np.unique(np.concatenate([account.decisions.row for account in accounts]))
-    rows = rows[:: -(-len(rows) // MOST_ROWS)]
-    foresight = {name: value for data in inputs for name, value in _correlations(data, tape, rows).items()}
+    rows = panel.row[:: -(-len(panel) // MOST_ROWS)].copy()
+    foresight = {name: value for data in inputs for name, value in _correlations(data, panel.tape, rows).items()}
     suspect = max(foresight, key=lambda name: abs(foresight[name]))
     advice = (
         "Check that it was known at its bar's close."

@@ -1,38 +1,49 @@
-"""Performance figures of a mix of accounts."""
+"""The returns of the seeds' accounts taken together, and their performance figures."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from foxhunt_lit.data.bars import Floats, Ints
-from foxhunt_lit.market.ledger import Account, shares
+from foxhunt_lit.market.account import Account
 
 Metrics = dict[str, float | None]
+GAPS_AT_ONCE = 2**22
 
 
 @dataclass(frozen=True)
-class Mix:
-    """Accounts by their weights, at every time at which one of them has a bar. A closed market returns zero."""
+class PortfolioReturns:
+    """The sum of some accounts, by period. They start with equal capital, and are never rebalanced."""
 
     time: Ints
     fold: Ints
+    shares: Floats
+    """Each account's share of the whole, before each period and after the last: [account, period + 1]."""
     net: Floats
     traded: Floats
     cost: Floats
 
     @staticmethod
-    def of(accounts: Sequence[Account]) -> "Mix":
-        time, first = np.unique(np.concatenate([account.time for account in accounts]), return_index=True)
-        net, traded, cost = mixed(accounts, [np.stack([each.net, each.traded, each.cost]) for each in accounts])
-        return Mix(
-            time,
-            np.concatenate([account.decisions.fold for account in accounts])[first],
-            net.clip(min=-1),
-            traded,
-            cost,
-        )
+    def of(accounts: Sequence[Account]) -> "PortfolioReturns":
+        panel, log_equity = accounts[0].panel, np.stack([account.log_equity for account in accounts])
+        richest = log_equity.max(0)
+        equity = np.exp(log_equity - np.where(np.isfinite(richest), richest, 0))
+        shares = equity / equity.sum(0).clip(min=1)
+        by_account = [(each.returns, panel.by_period(each.turnover), panel.by_period(each.paid)) for each in accounts]
+        net, traded, cost = (np.stack(by_account, 1) * shares[:, :-1]).sum(1)
+        # Shares that add up to a hair under 1 must not leave a ruined whole with a little.
+        net = np.where(shares[:, :-1].any(0) & ~shares[:, 1:].any(0), -1.0, net)
+        return PortfolioReturns(panel.period_time, panel.period_fold, shares, net, traded, cost)
+
+    def combined(self, by_account: Iterable[Floats]) -> Floats:
+        """Shares of each account's equity before each period, as a share of the whole's."""
+        return np.sum([share[:-1] * own for share, own in zip(self.shares, by_account, strict=True)], 0)
+
+    def exposures(self, accounts: Sequence[Account]) -> Floats:
+        """The net and the gross value of the positions at each period's end: [2, period]."""
+        return np.sum([share[1:] * _exposures(each) for share, each in zip(self.shares, accounts, strict=True)], 0)
 
     def metrics(self, bars_per_year: float, fold: int | None = None) -> Metrics:
         bars = slice(None) if fold is None else self.fold == fold
@@ -40,11 +51,22 @@ class Mix:
         return performance(self.net[bars], bars_per_year) | totals
 
 
-def mixed(accounts: Sequence[Account], series: Sequence[Floats]) -> Floats:
-    """Some figures of each account, [..., bar], as the mix's: [..., time]."""
-    moment = np.unique(np.concatenate([account.time for account in accounts]), return_inverse=True)[1]
-    weighted = shares(accounts) * np.concatenate(series, -1)
-    return np.apply_along_axis(lambda values: np.bincount(moment, values).astype(float), -1, weighted)
+def _exposures(account: Account) -> Floats:
+    """A symbol with no bar in a period counts at its last close."""
+    panel, weight, count = account.panel, account.weight, len(account.returns)
+    totals = np.stack([panel.by_period(weight), panel.by_period(np.abs(weight))])
+    following = np.roll(panel.period, -1)
+    following[panel.offsets[1:] - 1] = count
+    idle = following - panel.period - 1
+    gaps, equity = np.flatnonzero((idle > 0) & (weight != 0)), account.log_equity[1:]
+    for own in np.split(gaps, np.flatnonzero(np.diff(idle[gaps].cumsum() // GAPS_AT_ONCE)) + 1):
+        entry = own.repeat(idle[own])
+        period = panel.period[entry] + 1 + np.arange(len(entry)) - np.searchsorted(entry, entry)
+        solvent = np.isfinite(equity[period])
+        entry, period = entry[solvent], period[solvent]
+        carried = weight[entry] * np.exp(equity[panel.period[entry]] - equity[period])
+        totals += [np.bincount(period, each, count) for each in (carried, np.abs(carried))]
+    return totals
 
 
 def performance(net: Floats, bars_per_year: float) -> Metrics:

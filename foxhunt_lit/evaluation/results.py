@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from foxhunt_lit import terminal
 from foxhunt_lit.evaluation import wording
+from foxhunt_lit.evaluation.old_results import old_arithmetic_warnings
 
 
 def show_results(summary: wording.Summary) -> None:
@@ -17,7 +18,7 @@ def show_results(summary: wording.Summary) -> None:
         show_lines(wording.trading_lines(summary))
     if "ensemble" in summary:
         show_lines(wording.ensemble_lines(summary["ensemble"]))
-    for warning in summary["warnings"]:
+    for warning in (*old_arithmetic_warnings(summary), *summary["warnings"]):
         terminal.warn(warning)
 
 

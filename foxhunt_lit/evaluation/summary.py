@@ -7,59 +7,72 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from foxhunt_lit.data.bars import History, bars_per_year, iso
+from foxhunt_lit.data.bars import History, iso
 from foxhunt_lit.data.overview import overview
 from foxhunt_lit.evaluation.by_regime import by_regime
-from foxhunt_lit.evaluation.metrics import Mix, mixed
+from foxhunt_lit.evaluation.by_symbol import by_symbol, order_counts
+from foxhunt_lit.evaluation.metrics import PortfolioReturns
 from foxhunt_lit.evaluation.verdict import judge
-from foxhunt_lit.market.fills import Tape
-from foxhunt_lit.market.ledger import Account, buy_and_hold, ledger_table
+from foxhunt_lit.market.account import Account, buy_and_hold
+from foxhunt_lit.market.ledger import ledger_table
+from foxhunt_lit.market.panel import Panel
+from foxhunt_lit.notices import Notice, grouped
 
 TAKES_OVER = 0.95
+ARITHMETIC = "account"
 
 
-def summarise(tape: Tape, accounts: Sequence[Account], tries: int = 1) -> tuple[dict[str, Any], dict[str, pa.Table]]:
+def summarise(accounts: Sequence[Account], tries: int = 1) -> tuple[dict[str, Any], dict[str, pa.Table]]:
     """The summary, and the tables behind it by file name. `tries` is how many things have been scored on these bars."""
-    history = tape.history
-    annual = bars_per_year(history.timeline) or 0.0
-    mix, held = Mix.of(accounts), Mix.of(buy_and_hold(tape, (account.decisions for account in accounts)))
-    by_seed: dict[int, list[Account]] = {}
-    for account in accounts:
-        by_seed.setdefault(account.decisions.seed, []).append(account)
+    panel, tape = accounts[0].panel, accounts[0].panel.tape
+    annual = tape.history.periods_per_year
+    whole, held = PortfolioReturns.of(accounts), PortfolioReturns.of([buy_and_hold(panel)])
 
     def fold_summary(fold: int) -> dict[str, Any]:
-        times = mix.time[mix.fold == fold]
+        times = whole.time[whole.fold == fold]
         period = {"first_ts": iso(times[0]), "last_ts": iso(times[-1]), "bars": len(times)}
-        own = tape.weights[min(fold, len(tape.weights) - 1)] / len(history.symbols)
-        weights = {bars.symbol: float(weight) for bars, weight in zip(history.symbols, own, strict=True)}
         return {
             "fold": fold,
-            "weights": weights,
-            "test": period | mix.metrics(annual, fold),
+            "weights": _mean_allocations(panel, fold),
+            "test": period | whole.metrics(annual, fold),
             "buy_and_hold": held.metrics(annual, fold),
         }
 
     summary = {
-        "data": _about(history),
+        "arithmetic": ARITHMETIC,
+        "data": _about(tape.history),
+        "fill": "same_close" if tape.same_close else "next",
         "costs": [asdict(costs) for costs in tape.costs],
-        "test": mix.metrics(annual),
-        "seeds": [{"seed": seed, "test": Mix.of(own).metrics(annual)} for seed, own in by_seed.items()],
-        "folds": [fold_summary(fold) for fold in np.unique(mix.fold).tolist()],
-        "regimes": by_regime(history, accounts),
+        "test": whole.metrics(annual),
+        "seeds": [{"seed": each.seed, "test": PortfolioReturns.of([each]).metrics(annual)} for each in accounts],
+        "folds": [fold_summary(fold) for fold in np.unique(whole.fold).tolist()],
+        "symbols": by_symbol(accounts, whole),
+        "orders": order_counts(accounts),
+        "regimes": by_regime(accounts, whole),
         "baselines": {"buy_and_hold": held.metrics(annual)},
         "verdict": None,
-        "warnings": [*tape.warnings, *_warnings(tape, accounts)],
+        "warnings": [*tape.warnings, *_warnings(accounts)],
     }
+    summary["verdict"] = judge(accounts, whole, summary, tries)
+    exposure, gross_exposure = whole.exposures(accounts)
     returns = {
-        "timestamp": pa.array(mix.time, pa.timestamp("ns", "UTC")),
-        "fold": mix.fold,
-        "net": mix.net,
-        "cost": mix.cost,
-        "exposure": mixed(accounts, [account.exposure for account in accounts]),
+        "timestamp": pa.array(whole.time, pa.timestamp("ns", "UTC")),
+        "fold": whole.fold,
+        "net": whole.net,
+        "cost": whole.cost,
+        "exposure": exposure,
         "buy_and_hold": held.net,
+        "gross_exposure": gross_exposure,
     }
-    tables = {"ledger": ledger_table(accounts, history), "returns": pa.table(returns)}
-    return summary | {"verdict": judge(tape, accounts, mix, summary, tries)}, tables
+    return summary, {"ledger": ledger_table(accounts), "returns": pa.table(returns)}
+
+
+def _mean_allocations(panel: Panel, fold: int) -> dict[str, float]:
+    """Over each symbol's bars in the fold."""
+    own = panel.fold == fold
+    means = np.zeros(len(panel.history.symbols))
+    means[panel.symbols] = panel.by_symbol(panel.allocation * own) / panel.by_symbol(own).clip(min=1)
+    return {bars.symbol: round(mean, 12) for bars, mean in zip(panel.history.symbols, means.tolist(), strict=True)}
 
 
 def summarise_without_trades(history: History, tests: Sequence[dict[str, Any]]) -> dict[str, Any]:
@@ -69,6 +82,8 @@ def summarise_without_trades(history: History, tests: Sequence[dict[str, Any]]) 
         "costs": [],
         "test": None,
         "seeds": [],
+        "symbols": [],
+        "orders": None,
         "regimes": [],
         "baselines": {"buy_and_hold": None},
         "verdict": None,
@@ -77,29 +92,29 @@ def summarise_without_trades(history: History, tests: Sequence[dict[str, Any]]) 
 
 
 def _about(history: History) -> dict[str, Any]:
-    annual = bars_per_year(history.timeline) or 0.0
+    annual = history.periods_per_year
     return {"name": history.name, "fingerprint": history.fingerprint, "bars_per_year": annual, **overview(history)}
 
 
-def _warnings(tape: Tape, accounts: Sequence[Account]) -> list[str]:
-    warnings = [
-        f"seed {account.decisions.seed} lost everything in {tape.history.symbols[account.decisions.symbol].symbol} "
-        f"at {iso(account.time[account.net.argmin()])}, and stays at zero."
-        for account in accounts
-        if account.net.min() <= -1
-    ]
-    if not any(account.traded.any() for account in accounts):
+def _warnings(accounts: Sequence[Account]) -> list[str]:
+    ruins = {each.seed: iso(each.panel.period_time[each.returns.argmin()]) for each in accounts if each.ruined}
+    warnings = grouped(
+        Notice("seeds lost everything", seed, f"seed {seed} lost everything at {time}, and stays at zero.")
+        for seed, time in ruins.items()
+    )
+    if not any(account.turnover.any() for account in accounts):
         warnings.append("nothing was traded, so the return is 0 and there is no Sharpe ratio.")
     return warnings
 
 
 def one_action_warnings(accounts: Sequence[Account]) -> list[str]:
     """A model that nearly always says the same thing has learned a stance, not a strategy."""
-    warnings = []
-    for seed in dict.fromkeys(account.decisions.seed for account in accounts):
-        chosen = np.concatenate([account.decisions.target for account in accounts if account.decisions.seed == seed])
-        targets, counts = np.unique(chosen, return_counts=True)
-        if counts.max() >= TAKES_OVER * len(chosen):
-            shares = ", ".join(f"{t:g} in {n / len(chosen):.1%}" for t, n in zip(targets, counts, strict=True))
-            warnings.append(f"one action took over in seed {seed}: the target was {shares} of test bars.")
-    return warnings
+    panel, notices = accounts[0].panel, []
+    inside = ~panel.tape.outside.cpu().numpy()[panel.row]
+    for account in accounts:
+        targets, counts = np.unique(account.choices.size[inside], return_counts=True)
+        if counts.max() >= TAKES_OVER * counts.sum():
+            shares = ", ".join(f"{t:g} in {n / counts.sum():.1%}" for t, n in zip(targets, counts, strict=True))
+            text = f"one action took over in seed {account.seed}: the target was {shares} of test bars."
+            notices.append(Notice("seeds nearly always chose one target", account.seed, text))
+    return grouped(notices)

@@ -2,33 +2,29 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from foxhunt_lit.data.bars import Floats
 from foxhunt_lit.evaluation import significance
-from foxhunt_lit.evaluation.metrics import Mix, mixed
+from foxhunt_lit.evaluation.metrics import PortfolioReturns
 from foxhunt_lit.evaluation.significance import FEWEST_BLOCKS, LEVEL
-from foxhunt_lit.market.actions import Decisions
-from foxhunt_lit.market.fills import Tape
-from foxhunt_lit.market.ledger import Account, run_accounts
+from foxhunt_lit.market.account import Account, delayed
 
 
-def judge(tape: Tape, accounts: Sequence[Account], mix: Mix, summary: dict[str, Any], tries: int) -> dict[str, Any]:
-    """summary.json's `verdict`, given the rest of it and the accounts' mix."""
+def judge(accounts: Sequence[Account], mix: PortfolioReturns, summary: dict[str, Any], tries: int) -> dict[str, Any]:
+    """summary.json's `verdict`, given the rest of it and the accounts' sum."""
     annual = summary["data"]["bars_per_year"]
     holding_time, years = _holding_time(accounts, len(mix.net)), len(mix.net) / annual
     blocks = max(significance.block_count(len(mix.net), holding_time, float(np.mean(mix.net != 0))), 1)
-    passive = mixed(accounts, [_at_average_exposure(tape, account) for account in accounts])
+    passive = mix.combined(_at_average_exposure(account) for account in accounts)
     sums = significance.block_sums(mix.net, blocks)
     net, *beating = (significance.mean_test(sums - each) for each in (0, *significance.block_sums(passive.T, blocks).T))
     excess = max(beating, key=lambda test: (test.above, -test.t))
     alone, used = max(net.above, excess.above), np.count_nonzero(sums)
     p_value, weaker, judged = significance.after_tries(alone, tries), min(net.t, excess.t), used >= FEWEST_BLOCKS
-    ruined = np.mean([account.net.min() <= -1 for account in accounts])
+    ruined = np.mean([account.ruined for account in accounts])
     gained = (summary["test"]["total_return"] or mix.net.sum()) > 0 and not ruined
 
     label = "edge" if gained and p_value < LEVEL else "no evidence"
@@ -54,33 +50,34 @@ def judge(tape: Tape, accounts: Sequence[Account], mix: Mix, summary: dict[str, 
         **_sharpe(mix.net, annual, blocks if judged else None, tries),
         **{f"sharpe_by_{part}": _span(summary[f"{part}s"]) for part in ("seed", "fold")},
         **_costs(mix, max(0, *passive.sum(1))),
-        "delayed": Mix.of(run_accounts(tape, (_delayed(account.decisions) for account in accounts))).metrics(annual),
+        "delayed": PortfolioReturns.of(delayed(accounts)).metrics(annual),
     }
     return verdict | {"reason": _reason(verdict, mix, float(ruined))}
 
 
-def _at_average_exposure(tape: Tape, account: Account) -> Floats:
-    """What holding the mean exposure would have earned, with no trading costs: by fold, and over the whole test.
+def _at_average_exposure(account: Account) -> Floats:
+    """What holding each symbol's mean weight would have earned, with no trading costs: by fold, and over the test.
 
     By fold alone would flatter a dip buyer, who is longest in just the folds that fell.
     """
-    exposure = account.exposure if tape.compounds else account.holding
-    fold = np.unique(account.decisions.fold, return_inverse=True)[1]
-    average = np.stack([(np.bincount(fold, exposure) / np.bincount(fold))[fold], np.full(len(fold), exposure.mean())])
-    short, long = tape.earns[torch.as_tensor(account.decisions.row)].cpu().numpy().T
-    return average * np.where(average > 0, long, short)
+    panel, series = account.panel, []
+    exposure = account.weight if panel.tape.compounds else account.brought
+    short, long = panel.tape.on_host[1].T
+    for group in (panel.slot + len(panel.symbols) * panel.fold, panel.slot):
+        average = (np.bincount(group, exposure) / np.bincount(group).clip(min=1))[group]
+        series.append(panel.by_period(average * np.where(average > 0, long[panel.row], short[panel.row])))
+    return np.stack(series)
 
 
-def _holding_time(accounts: Sequence[Account], moments: int) -> float:
-    """How long a unit of exposure is held on average, in the mix's bars. Each is bought once and sold once."""
-    held = sum(np.abs(account.holding).mean() * moments for account in accounts)
-    traded = sum(np.abs(np.diff(account.holding, prepend=0, append=0)).sum() for account in accounts)
+def _holding_time(accounts: Sequence[Account], periods: int) -> float:
+    """How long a unit of exposure is held on average, in periods. Each is bought once and sold once."""
+    panel, held, traded = accounts[0].panel, 0.0, 0.0
+    first, last = panel.period[panel.first], panel.period[panel.offsets[1:] - 1]
+    for account in accounts:
+        size = account.holding * panel.scale
+        held += panel.by_symbol(np.abs(size)) @ ((last - first + 1) / np.diff(panel.offsets))
+        traded += np.abs(size - panel.before(size)).sum() + np.abs(size[panel.offsets[1:] - 1]).sum()
     return float(2 * held / traded) if traded else 0.0
-
-
-def _delayed(made: Decisions) -> Decisions:
-    target, order, urgency = np.r_[np.nan, made.target[:-1]], np.roll(made.order, 1), np.roll(made.urgency, 1)
-    return replace(made, target=target, order=order, urgency=urgency)
 
 
 def _sharpe(net: Floats, annual: float, blocks: int | None, tries: int) -> dict[str, Any]:
@@ -103,7 +100,7 @@ def _span(parts: Sequence[dict[str, Any]]) -> list[float] | None:
     return [min(ratios), max(ratios)] if len(ratios) > 1 else None
 
 
-def _costs(mix: Mix, to_beat: float) -> dict[str, float | None]:
+def _costs(mix: PortfolioReturns, to_beat: float) -> dict[str, float | None]:
     """In basis points of the value traded."""
     traded, gross = mix.traded.sum(), (mix.net + mix.cost).sum() - to_beat
     return {
@@ -120,13 +117,13 @@ def duration(years: float) -> str:
     return f"{sizes[unit]:.{int(sizes[unit] < 10)}f} {unit}"
 
 
-def _reason(verdict: dict[str, Any], mix: Mix, ruined: float) -> str:
+def _reason(verdict: dict[str, Any], mix: PortfolioReturns, ruined: float) -> str:
     tries, more = verdict["trials_counted"], verdict["more_years_needed"]
     p = f"p = {verdict['p_value']:.2g}{f' after {tries:,} tries' if tries > 1 else ''}"
     if not mix.traded.any():
         return "it never traded."
     if ruined:
-        return "it lost everything." if ruined == 1 else "some of its seeds or symbols lost everything."
+        return "it lost everything." if ruined == 1 else "some of its seeds lost everything."
     if verdict["label"] == "loses":
         cause = ", although it gains before costs" if (mix.net + mix.cost).sum() > 0 else ""
         return f"its net loss is more than bad luck would explain (p = {verdict['p_value_of_loss']:.2g}){cause}."

@@ -76,7 +76,13 @@ def fold_grid(summary: Summary) -> Grid:
 def trading_lines(summary: Summary) -> Iterator[Line]:
     if len(summary["seeds"]) > 1:
         ratios = ", ".join(figure(seed["test"]["sharpe"], ".2f") for seed in summary["seeds"])
-        yield "seeds", f"Sharpe {ratios}; the table shows their equal mix"
+        yield "seeds", f"Sharpe {ratios}; the table shows the sum of their accounts"
+    if len(symbols := summary.get("symbols", [])) > 1:
+        yield "symbols", _best_and_worst(symbols)
+    if orders := summary.get("orders"):
+        yield "orders", _orders(orders)
+    if summary.get("fill") == "same_close":
+        yield "fills", "at the same close at which each decision is made, as market.fill=same_close asks"
     if regimes := summary.get("regimes"):
         yield (
             "regimes",
@@ -88,6 +94,25 @@ def trading_lines(summary: Summary) -> Iterator[Line]:
         yield "costs", f"and {more} more symbols in summary.json"
     if summary["assumed_costs"]:
         yield "assumed", f"{', '.join(summary['assumed_costs'])}; set your own under market."
+
+
+def _best_and_worst(symbols: Sequence[Summary]) -> str:
+    ranked = sorted(symbols, key=lambda each: -(each["pnl"] or 0))
+    shown = [f"{each['symbol']} {figure(each['pnl'], '+.1%')}" for each in ranked]
+    if len(shown) > 7:
+        shown = [*shown[:3], f"{len(shown) - 6:,} more", *shown[-3:]]
+    return f"{', '.join(shown)}, as shares of the starting capital"
+
+
+def _orders(orders: Summary) -> str:
+    text = f"{orders['sent']:,} sent, of which {orders['unfilled']:,} did not fill"
+    if orders["locked"]:
+        text += f" ({orders['locked']:,} in bars locked at a price limit)"
+    if orders["resized"]:
+        text += f"; {orders['resized']:,} resized a position when the allocations changed"
+    if orders["closed_at_end"]:
+        text += f"; {orders['closed_at_end']:,} positions were closed because their series ended"
+    return text
 
 
 def evidence_lines(summary: Summary) -> Iterator[Line]:
@@ -128,6 +153,8 @@ def _costs(costs: Summary) -> str:
     spread = _sum(costs["half_spread_bps"], costs.get("half_spread_ticks"), "ticks")
     if costs.get("spread_from_book"):
         spread = "from the book"
+    elif costs.get("spread_from_column"):
+        spread = "from its column"
     elif costs["spread_assumed"] and costs["half_tick_bps"] > costs["half_spread_bps"]:
         spread = f"{costs['half_tick_bps']:.2g} bp (half a tick)"
     fee, maker = (_sum(costs[key], costs.get("fee_per_contract"), "a contract") for key in ("fee_bps", "maker_fee_bps"))

@@ -13,11 +13,12 @@ from pydantic import BeforeValidator, Field
 
 from foxhunt_lit.data.bars import History
 from foxhunt_lit.data.folds import Folds
+from foxhunt_lit.data.readers.columns import DECISIVE_ROLES
 from foxhunt_lit.data.readers.files import BarFiles
 from foxhunt_lit.data.readers.sources import memory_bytes
 from foxhunt_lit.data.synthetic import Synthetic
 from foxhunt_lit.errors import InputError
-from foxhunt_lit.market.costs import Market
+from foxhunt_lit.market.costs import Costs, Market
 from foxhunt_lit.settings import Count, Flag, Name, Seed, Settings, Whole, build, dotted, imported
 from foxhunt_lit.tracking.address import Tracking
 
@@ -29,6 +30,8 @@ COST_KEYS = ("fee_bps", "maker_fee_bps", "half_spread_bps", "slippage_bps")
 # A run's peak is nearer twice this (docs/limits.md), so whatever is refused could not have fitted.
 LEAST_BYTES_A_BAR = 400
 BEFORE_THEY_EXISTED = {"data.adjust": False, "data.roll": False, "market.no_fills": []}
+# At these values a run is the same try, and a grid or study the same one, as before the settings existed.
+NEW_DEFAULTS = {"market.fill": "next", "market.delisting_return": 0.0, "folds.test_start": None}
 # The settings that decide a result on given bars. The others say where and how fast it runs.
 DECISIVE = re.compile(
     r"seeds?|(folds|market)\..*|model\.(?!(.*\.)?(compile|kernels)$).*|trainer\.(max_epochs|precision|check_val.*)"
@@ -133,6 +136,11 @@ class RunConfig:
     def model_name(self) -> str:
         return str(self.model["_target_"]).rpartition(".")[2].lower()
 
+    @property
+    def decisive_columns(self) -> list[str]:
+        named = self.data.columns if isinstance(self.data, BarFiles) else {}
+        return [name for role, name in named.items() if role in DECISIVE_ROLES]
+
     def load(self) -> History:
         history = self.data.load(any_sign=self.market.contracts is not None)
         if (bars := int(history.offsets[-1])) > (most := memory_bytes() // LEAST_BYTES_A_BAR):
@@ -149,7 +157,7 @@ class RunConfig:
         return recipes.build_model(kind, arguments_of(self.model) | changes, "model", tuple(self.seeds), self.market)
 
     def decisive(self) -> dict[str, Any]:
-        return {key: value for key, value in dotted(self.resolved()) if DECISIVE.fullmatch(key)}
+        return without_new_defaults({key: value for key, value in dotted(self.resolved()) if DECISIVE.fullmatch(key)})
 
     def resolved(self) -> dict[str, Any]:
         """Every value in force, as plain data that `parse` reads back."""
@@ -162,6 +170,10 @@ class RunConfig:
             "data": resolve_source(self.data),
             **{name: getattr(self, name).model_dump(mode="json") for name in groups},
         }
+
+
+def without_new_defaults(settings: Config, prefix: str = "") -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if (prefix + key, value) not in NEW_DEFAULTS.items()}
 
 
 def parse_source(section: Config) -> BarFiles | Synthetic:
@@ -179,9 +191,9 @@ def resolve_source(source: BarFiles | Synthetic) -> dict[str, Any]:
     return section
 
 
-def assumed_costs(market: Market, history: History, given: Iterable[str]) -> list[str]:
+def assumed_costs(market: Market, costs: Iterable[Costs], given: Iterable[str]) -> list[str]:
     """The cost keys that came from a preset, where `given` holds the keys that the user set."""
-    spread_known = not any(costs.spread_assumed and not costs.spread_from_book for costs in market.costs(history))
+    spread_known = not any(each.spread_assumed and not each.spread_from_book for each in costs)
     own = {*given, *(["market.half_spread_bps"] if spread_known else [])}
     keys = list(COST_KEYS)
     if market.contracts is not None:

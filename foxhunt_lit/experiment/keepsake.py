@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from foxhunt_lit.data.bars import Bars
+from foxhunt_lit.data.bars import Bars, Prices
 from foxhunt_lit.data.datamodule import Scaler
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.experiment.checkpoints import load_tensors, save_tensors
@@ -28,6 +28,7 @@ class Known:
     unit: float | None = None
     signed: bool = False
     levels: int = 0
+    prices: Prices = "ohlc"
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,15 @@ def _known(bars: Bars, tick: float, by_the_clock: bool) -> Known:
     shortest = int(np.diff(bars.time).min()) if by_the_clock and len(bars) > 1 else None
     levels = 0 if bars.book is None else bars.book.shape[1]
     return Known(
-        bars.symbol, float(tick), bool(bars.volume.any()), bars.usual_gap, shortest, bars.unit, bars.signed, levels
+        bars.symbol,
+        float(tick),
+        bool(bars.volume.any()),
+        bars.usual_gap,
+        shortest,
+        bars.unit,
+        bars.signed,
+        levels,
+        bars.prices,
     )
 
 

@@ -23,7 +23,8 @@ PACKAGE = Path(__file__).resolve().parents[1]
 GROUPS = ("model", "data", "folds", "market", "trainer", "tracking", "experiment", "study.sampler", "study.pruner")
 CLASS_PATH = re.compile(r"(\w+\.)+[A-Z]\w*")
 TEXT_KEYS = re.compile(
-    r"market\.session|model\.([\w.]+\.)?(log|target)|out|resume|sweep|study\.(name|storage)|tracking\.(?!patience)\w+|data\.(path|symbol|time_format|columns\.\w+)"
+    r"market\.session|model\.([\w.]+\.)?(log|target)|out|resume|sweep|study\.(name|storage)|tracking\.(?!patience)\w+|"
+    r"data\.(path|symbol|time_format|start|end|columns\.\w+)|folds\.test_start"
 )
 
 

@@ -1,6 +1,6 @@
 """Keeping a result: in its folder, in MLflow and on the terminal."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -10,6 +10,7 @@ from foxhunt_lit import terminal
 from foxhunt_lit.compute.device import Device
 from foxhunt_lit.data.bars import YEAR, History, iso
 from foxhunt_lit.data.overview import overview
+from foxhunt_lit.evaluation.old_results import old_arithmetic_warnings
 from foxhunt_lit.evaluation.report.run import run_report
 from foxhunt_lit.evaluation.results import show_results
 from foxhunt_lit.evaluation.significance import detectable_sharpe
@@ -31,11 +32,12 @@ def ending(run: TrackedRun) -> Iterator[TrackedRun]:
     run.end("FINISHED")
 
 
-def announce_data(history: History) -> None:
+def announce_data(history: History, warnings: Sequence[str] | None = None) -> None:
+    """`warnings` are the data's, if they have been worked out already."""
     symbols = history.symbols[0].symbol if len(history.symbols) == 1 else f"{len(history.symbols)} symbols"
     first, last = (iso(time)[:10] for time in history.timeline[[0, -1]])
     terminal.say("data", f"{symbols}, {history.offsets[-1]:,} bars from {first} to {last}")
-    for warning in overview(history)["warnings"]:
+    for warning in overview(history)["warnings"] if warnings is None else warnings:
         terminal.warn(warning)
 
 
@@ -74,12 +76,13 @@ def log_summary(summary: Mapping[str, Any], run: TrackedRun) -> None:
     if verdict := summary["verdict"]:
         metrics |= {f"verdict/{name}": verdict[name] for name in ("p_value", "trials_counted", "deflated_sharpe")}
         run.set_tags({"verdict": verdict["label"]})
+    metrics |= {f"orders/{name}": count for name, count in (summary.get("orders") or {}).items()}
     if "ensemble" in summary:
         metrics["test/disagreement"] = summary["ensemble"]["disagreement"]
     run.log_metrics(metrics | {"time/steps_per_second": summary["timing"].get("steps_per_second")})
     run.set_tags({"test": {"first_ts": summary["folds"][0]["test"]["first_ts"]}})
-    if summary["warnings"]:
-        run.set_tags({"warnings": "\n".join(summary["warnings"])})
+    if warnings := [*old_arithmetic_warnings(summary), *summary["warnings"]]:
+        run.set_tags({"warnings": "\n".join(warnings)})
 
 
 def forecast_metrics(forecast: Mapping[str, Any]) -> dict[str, float | None]:

@@ -19,7 +19,8 @@ from foxhunt_lit.data.folds import NewestFold
 from foxhunt_lit.data.synthetic import Synthetic
 from foxhunt_lit.errors import InputError, Interrupted, TrainingError, plainest
 from foxhunt_lit.evaluation.leaks import leak_warnings
-from foxhunt_lit.evaluation.summary import one_action_warnings, summarise, summarise_without_trades
+from foxhunt_lit.evaluation.old_results import old_arithmetic
+from foxhunt_lit.evaluation.summary import ARITHMETIC, one_action_warnings, summarise, summarise_without_trades
 from foxhunt_lit.experiment import record
 from foxhunt_lit.experiment.checkpoints import SaveEvery
 from foxhunt_lit.experiment.config import RunConfig, assumed_costs
@@ -36,8 +37,8 @@ from foxhunt_lit.experiment.folder import (
 from foxhunt_lit.experiment.keepsake import write_keepsake
 from foxhunt_lit.experiment.profiling import profiling
 from foxhunt_lit.experiment.training_notes import curve_table, member_notes, training_warnings
+from foxhunt_lit.market.account import run_accounts
 from foxhunt_lit.market.fills import Tape
-from foxhunt_lit.market.ledger import run_accounts
 from foxhunt_lit.tracking.logger import CurveLogger
 from foxhunt_lit.tracking.models import log_model
 from foxhunt_lit.tracking.monitor import monitoring, outbox_with_gauges
@@ -59,6 +60,8 @@ class Origin:
     mlflow_run: str | None = None
     code: str | None = None
     """A digest, if the model is the user's own."""
+    arithmetic: str | None = None
+    """None for a run that began before accounts were shared between symbols."""
 
 
 @dataclass(frozen=True)
@@ -82,8 +85,11 @@ class Job:
         model.choose_path(torch.device(device.accelerator, device.index), config.trainer.max_epochs, config.folds.count)
         history = config.load()
         data = WalkForward(history, config.folds)
-        features, assumed = model.features(data).feature_names, assumed_costs(config.market, history, given)
-        origin = Origin(features, history.fingerprint, assumed, code=code_digest(model))
+        features, assumed = (
+            model.features(data).feature_names,
+            assumed_costs(config.market, config.market.costs(history), given),
+        )
+        origin = Origin(features, history.fingerprint, assumed, code=code_digest(model), arithmetic=ARITHMETIC)
         return Job(config, device, data, model, origin)
 
     @property
@@ -151,7 +157,7 @@ def train(
             summary, tables = _test(job, _tries(job, folder, store))
         summary["timing"] = _timing(job, speed, time.perf_counter() - began)
         write_keepsake(_refit(job, folder, summary) if job.config.refit else job.model, job.config.market, folder)
-        log_model(run, [folder.config, folder.model], job.data.history, job.model.trades)
+        log_model(run, [folder.config, folder.model], job.data.history, job.model.trades, job.config.decisive_columns)
         record.keep(summary, tables, folder, run)
     return summary
 
@@ -251,9 +257,11 @@ def _test(job: Job, tries: int) -> tuple[dict[str, Any], dict[str, pa.Table]]:
     if model.trades:
         tape = Tape(history, job.config.market, training=model.data.rows["train"])
         accounts = run_accounts(tape, model.decisions()[0])
-        (summary, tables), doubts = summarise(tape, accounts, tries), one_action_warnings(accounts)
+        (summary, tables), doubts = summarise(accounts, tries), one_action_warnings(accounts)
+        if job.origin.arithmetic is None and len(history.symbols) > 1:
+            doubts.append(f"{old_arithmetic('validation scores from before the resume')} The test figures do not.")
         if not isinstance(job.config.data, Synthetic):
-            doubts += leak_warnings(summary, tape, accounts, [each.data for each in (model, *model.parts.values())])
+            doubts += leak_warnings(summary, accounts[0].panel, [each.data for each in (model, *model.parts.values())])
     else:
         summary, tables, doubts = summarise_without_trades(history, [each["test"] for each in periods]), {}, []
     for fold in summary["folds"]:

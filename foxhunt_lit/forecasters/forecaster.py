@@ -108,7 +108,7 @@ class Forecaster(Model):
         settings, data, count = self.settings, self.data, len(self.members)
         self.windows = Windows(data, settings.window)
         self.market = MarketEnvironment(data, settings.market or Market(), self.members)
-        self.targets = Targets.of(data.history, settings.target, settings.horizons)
+        self.targets = Targets.of(data.history, settings.target, settings.horizons, self.market.tape.same_close)
         labels = self.targets.labels
         self.labels = data.features.new_tensor(labels)
         atoms = {fold: atoms_of(labels[self.rows("train", fold)]) for fold in range(len(data.folds))}
@@ -135,8 +135,8 @@ class Forecaster(Model):
         self._outcomes: dict[Period, dict[int, Outcome]] = {"validation": {}, "test": {}}
 
     def rows(self, period: Period, fold: int) -> Ints:
-        """The last bar seen before each of a period's bars."""
-        return np.concatenate([np.arange(start, stop) for start, stop in self.data.rows[period][fold]]) - 1
+        """The last bar seen before each of a period's bars, where that lies in the universe."""
+        return np.concatenate([np.arange(start, stop) for start, stop in self.data.in_universe(period)[fold]]) - 1
 
     def mount(self, member: int) -> None:
         self.windows.use_fold(self.members[member].fold)
@@ -232,7 +232,8 @@ class Forecaster(Model):
 
     def _expected(self, outcomes: dict[int, Outcome], period: Period) -> Tensor:
         """Some members' expected returns, laid out as the market wants: [member, symbol, time, horizon]."""
-        _, real = self.market.stretches[period].rows()
+        rows, real = self.market.stretches[period].rows()
+        real &= ~self.market.tape.outside[rows]
         table = self.market.holdings.new_zeros(*real.shape, len(self.settings.horizons))
         for member, outcome in outcomes.items():
             table[member, real[member]] = table.new_tensor(outcome.targets.in_units(outcome.forecast["mean"]))

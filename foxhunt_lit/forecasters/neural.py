@@ -140,7 +140,7 @@ class Neural(Forecaster):
         pace = Pace(settings.lr, settings.weight_decay, settings.sparsity, settings.max_grad_norm, settings.averaging)
         self._descent, self.patience = Descent(network, pace), settings.patience
         self._batch = torch.zeros(settings.batch_size, dtype=torch.long, device=self.home)
-        self._train_rows = [torch.as_tensor(bounds, device=self.home) for bounds in self.data.rows["train"]]
+        self._train_rows = [torch.as_tensor(bounds, device=self.home) for bounds in self.data.in_universe("train")]
         nearness = 1 / self.labels.new_tensor(settings.horizons)
         self._horizon_weights = nearness / nearness.sum()
 

@@ -26,8 +26,9 @@ class Targets:
     scale: Floats
 
     @staticmethod
-    def of(history: History, target: str, horizons: Sequence[int]) -> "Targets":
-        by_symbol = [[_target(bars, target, horizon) for horizon in horizons] for bars in history.symbols]
+    def of(history: History, target: str, horizons: Sequence[int], same_close: bool = False) -> "Targets":
+        """With `same_close`, orders fill at the deciding close, so a return runs from there."""
+        by_symbol = [[_target(bars, target, horizon, same_close) for horizon in horizons] for bars in history.symbols]
         return Targets(*np.concatenate(by_symbol, axis=-1).transpose(1, 2, 0))
 
     @property
@@ -42,13 +43,14 @@ class Targets:
 
 
 def _check_target(history: History, target: str) -> None:
-    known = ["return", "volatility", *FIELDS, *history.symbols[0].extra]
+    of_prices = ["return", "volatility", *FIELDS] if history.has_prices else []
+    known = [*of_prices, *history.symbols[0].extra]
     if target not in known:
         raise InputError(
             f"model.target={target} is not in the data.\n"
             f"{suggest(target, known, 'model.target=')} A column of your own must be in data.extra_features."
         )
-    if target in known[:2] and target in history.symbols[0].extra:
+    if target in of_prices[:2] and target in history.symbols[0].extra:
         raise InputError(f"model.target={target} is built in, and is also one of your columns.\nRename the column.")
 
 
@@ -64,7 +66,7 @@ def target_so_far(history: History, target: str) -> Floats:
     return np.concatenate([so_far(bars) for bars in history.symbols])
 
 
-def _target(bars: Bars, target: str, horizon: int) -> tuple[Floats, Floats, Floats]:
+def _target(bars: Bars, target: str, horizon: int, same_close: bool = False) -> tuple[Floats, Floats, Floats]:
     if target in ("return", "volatility"):
         returns, volatility = recent_volatility(bars)
         usual = np.maximum(volatility, LEAST_SCALE) * horizon**0.5
@@ -72,6 +74,8 @@ def _target(bars: Bars, target: str, horizon: int) -> tuple[Floats, Floats, Floa
             return _ahead(np.sqrt(rolling.total(returns**2, horizon)), horizon), usual, usual
         # From open to open, since close to close holds a bid-ask bounce that nobody can trade.
         entry, later = _ahead(bars.open, 1), _ahead(bars.open, horizon + 1)
+        if same_close:
+            entry, later = bars.close, _ahead(bars.close, horizon)
         return (later - entry) / (bars.unit if bars.signed else entry), np.zeros(len(bars)), usual
     values = bars.extra[target] if target in bars.extra else getattr(bars, target)
     centre = rolling.mean(values, COLUMN_SPAN)

@@ -12,11 +12,14 @@ import pandas
 import pyarrow as pa
 import pyarrow.parquet
 
-from foxhunt_lit.data.bars import FIELDS, SECOND, Bars, History
+from foxhunt_lit.data.bars import FIELDS, PRICE_FIELDS, SECOND, Bars, History
 from foxhunt_lit.data.book import level_columns
+from foxhunt_lit.data.readers.columns import DECISIVE_ROLES
+from foxhunt_lit.data.readers.corporate_actions import ACTIONS, factor_of, scaled
 from foxhunt_lit.data.readers.files import BarFiles
 from foxhunt_lit.data.readers.names import SYNONYMS, plain
 from foxhunt_lit.data.readers.rows import faults
+from foxhunt_lit.data.readers.table import NO, YES
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.experiment.keepsake import Known
 from foxhunt_lit.settings import suggest
@@ -45,8 +48,9 @@ def from_table(bars: Any, options: BarFiles, symbols: Sequence[Known], any_sign:
         table = pa.Table.from_pandas(bars) if isinstance(bars, pandas.DataFrame) else pa.table(bars)
     except (pa.ArrowException, TypeError, ValueError) as error:
         raise InputError(f"bars must be a path, or a pandas or Arrow table: {error}") from error
+    named = options.columns.items()
     own: dict[str, Any] = {
-        "columns": {role: name for role, name in options.columns.items() if name in table.column_names}
+        "columns": {role: name for role, name in named if name in table.column_names or role in DECISIVE_ROLES}
     }
     levels = level_columns(table.column_names) if "open" in table.column_names and symbols[0].levels else []
     if levels:
@@ -104,38 +108,64 @@ def _trained(symbol: str, known: Mapping[str, Known]) -> str:
     return symbol
 
 
-def from_record(record: Mapping[str, Any], options: BarFiles, known: Mapping[str, Known]) -> tuple[str, Bars]:
-    """One finished bar, under the plain column names. `known` is by the names that the symbols go by now."""
+def from_record(
+    record: Mapping[str, Any], options: BarFiles, known: Mapping[str, Known], factors: Mapping[str, float]
+) -> tuple[str, Bars]:
+    """One finished bar, under the plain column names.
+
+    `known` is by the names that the symbols go by now, and `factors` holds what each one's last bar was scaled by.
+    """
     if "symbol" not in record and len(known) > 1:
         raise InputError(f"the bar has no symbol, and this run has {len(known)}.\nAdd it.")
     own = known[symbol := _trained(str(record.get("symbol", next(iter(known)))), known)]
     levels = level_columns(record)[: own.levels] if own.levels else []
-    names = [*FIELDS[: 5 if own.has_volume else 4], *options.extra_features, *filter(None, chain(*levels))]
+    fields = [*PRICE_FIELDS[own.prices], *["volume"] * own.has_volume]
+    names = [*fields, *options.extra_features, *filter(None, chain(*levels))]
+    named = {str(role): name for role, name in options.columns.items() if role in DECISIVE_ROLES}
     adjusted = [
         name
         for name in record
-        if options.adjust and (plain(name) in ADJUSTED or name == options.columns.get("adjusted"))
+        if options.adjust
+        and not named.keys() & set(ACTIONS)
+        and (plain(name) in ADJUSTED or name == options.columns.get("adjusted"))
     ]
     names += adjusted
-    if missing := [name for name in ("timestamp", *names) if name not in record]:
-        raise InputError(f"the bar has no {missing[0]}.\nIt needs timestamp, {', '.join(names)}.")
+    if missing := [name for name in ("timestamp", *names, *named.values()) if name not in record]:
+        raise InputError(f"the bar has no {missing[0]}.\nIt needs timestamp, {', '.join([*names, *named.values()])}.")
     try:
         values = {name: np.array([float(record[name])]) for name in names}
+        values |= {role: np.array([_number(role, record[name])]) for role, name in named.items()}
     except (TypeError, ValueError) as error:
         raise InputError(f"the bar at {record['timestamp']} has a value that is not a number: {error}.") from error
     for bad, wording, roles in faults(values, np.array(own.signed)):
         if bad[0]:
-            raise InputError(
-                f"the bar at {record['timestamp']}: {wording.format(*(f'{role} {record[role]}' for role in roles))}."
-            )
-    open_, high, low, close, volume = (values.get(name, np.zeros(1)) for name in FIELDS)
+            cells = (f"{role} {record[named.get(role, role)]}" for role in roles)
+            raise InputError(f"the bar at {record['timestamp']}: {wording.format(*cells)}.")
+    close, volume = values.get("close", np.ones(1)), values.get("volume", np.zeros(1))
+    open_, high, low = (values.get(name, close) for name in FIELDS[:3])
     time = np.array([as_time(record["timestamp"], options.timezone)])
     bars = _with_book(Bars(symbol, time, open_, high, low, close, volume, values), levels, options.extra_features)
-    bars = replace(bars, extra={name: values[name] for name in options.extra_features})
+    bars = replace(
+        bars,
+        extra={name: values[name] for name in options.extra_features},
+        universe=values["universe"] == 1 if "universe" in named else None,
+        half_spread_bps=values["half_spread_bps"] if "half_spread_bps" in named else None,
+        prices=own.prices,
+    )
     if adjusted and close[0]:
         factor = values[adjusted[0]] / close
         bars = replace(rescaled(bars, factor), volume=volume / factor)
+    elif actions := {role: values[role] for role in ACTIONS if role in named}:
+        # A column of factors is a level, while dividends and splits build on those before.
+        so_far = 1.0 if "factor" in actions else factors.get(own.symbol, 1.0)
+        bars = scaled(bars, so_far * factor_of(actions, close))
     return own.symbol, bars
+
+
+def _number(role: str, value: Any) -> float:
+    if role == "universe":
+        return float(text in YES) if (text := str(value).lower()) in YES + NO else np.nan
+    return 0.0 if role in ("dividend", "split") and pandas.isna(value) else float(value)
 
 
 def rescaled(bar: Bars, factor: np.ndarray) -> Bars:

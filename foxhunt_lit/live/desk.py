@@ -9,19 +9,21 @@ import torch
 from torch import Tensor
 
 from foxhunt_lit.data.bars import Bars, History
+from foxhunt_lit.data.price_limits import LIMIT_BARS
 from foxhunt_lit.experiment.keepsake import Known
 from foxhunt_lit.market.actions import AGGRESSIVE, MARKET, ORDERS, URGENCIES
 from foxhunt_lit.market.costs import Costs, Market, SymbolCosts
 from foxhunt_lit.market.fills import SPAN_BARS, Quotes
 
 Action = Sequence[int]
+LOOK_BACK = max(SPAN_BARS, LIMIT_BARS + 1) + 1
 
 
 class Stint:
     """The `count` bars at whose closes to decide, and the bar to come, of which only the time is known."""
 
     def __init__(self, bars: Bars, count: int, next_time: int | None, desk: "Desk") -> None:
-        rows = np.arange(max(len(bars) - count - SPAN_BARS - 1, 0), len(bars))
+        rows = np.arange(max(len(bars) - count - LOOK_BACK, 0), len(bars))
         recent = bars[np.r_[rows, rows[-1]]]
         self.bars = replace(recent, time=np.r_[recent.time[:-1], next_time or recent.time[-1] + bars.usual_gap])
         self.first, self.count, self._desk = len(rows) - count, count, desk
@@ -57,7 +59,8 @@ class Desk:
     def follow(self, stint: Stint, plans: Sequence[Tensor]) -> dict[str, np.ndarray]:
         """Each seed's plan, [bar, holding, 3], as columns of [seed, bar]."""
         holdings, count = self._holdings, stint.count
-        closing = stint.tape.closing[stint.first + 1 :].tolist() if self._market.flat_at_close else [False] * count
+        may_close = self._market.flat_at_close or stint.bars.universe is not None
+        closing = stint.tape.closing[stint.first + 1 :].tolist() if may_close else [False] * count
         waiting = any(order[0] != held for order, held in zip(self._orders, self._held, strict=True))
         filled = self._fills(stint) if waiting or count > 1 else np.empty(0)
         entries = np.empty((len(plans), count, 4), np.int64)
@@ -84,5 +87,6 @@ class Desk:
         styles = torch.arange(len(ORDERS))[:, None], torch.arange(len(URGENCIES))
         parts = [stint.tape.fill(chunk[:, None, None, None], side, *styles).filled for chunk in rows.split(2**16)]
         # The tape alone would take a few idle bars for a series that has no volume.
-        traded = (stint.bars.volume[stint.first : -1] > 0) | (not self._has_volume)
-        return torch.cat(parts).numpy() & traded[:, None, None, None]
+        needed = rows[:, None].numpy() - (stint.tape.same_close & (np.arange(len(ORDERS)) == MARKET))
+        traded = (stint.bars.volume[needed] > 0) | (not self._has_volume)
+        return torch.cat(parts).numpy() & traded[:, None, :, None]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from foxhunt_lit.data.bars import SECOND, Bars, History, iso
+from foxhunt_lit.data.bars import PRICE_FIELDS, SECOND, Bars, History, iso
 from foxhunt_lit.data.features import latest_features
 from foxhunt_lit.data.regimes import REGIME_MEMORY, new_detector, regime_features
 from foxhunt_lit.errors import InputError
@@ -35,6 +35,9 @@ class Feed:
             raise InputError(
                 f"{known.symbol} was trained on {known.levels} levels of a book, and these bars have {levels}."
             )
+        if len(PRICE_FIELDS[new.prices]) < len(PRICE_FIELDS[known.prices]):
+            needed = "opens, highs, lows and closes" if known.prices == "ohlc" else "closes"
+            raise InputError(f"{known.symbol} was trained on {needed}, and these bars lack them.\nAdd those columns.")
         if self.count and new.time[0] <= self.bars.time[-1]:
             raise InputError(
                 f"{known.symbol}: the bar at {iso(new.time[0])} is not after the one at {iso(self.bars.time[-1])}.\n"
@@ -55,7 +58,7 @@ class Feed:
         known, count = self.known, len(new)
         factor = np.ones(count) if new.factor is None else new.factor
         new = replace(
-            new,
+            new.closes_only() if known.prices == "closes" else new,
             factor=factor,
             book=new.book if known.levels else None,
             roll=None,

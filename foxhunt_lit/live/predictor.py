@@ -67,7 +67,9 @@ class Predictor:
         frame = pandas.DataFrame(self._advance(new, since, holding, None))
         first = int(frame["timestamp"].min())
         self._rolled = {
-            name: own.factor[-1:] for name, own in new.items() if own.roll is not None and own.factor is not None
+            name: own.factor[-1:]
+            for name, own in new.items()
+            if own.roll is not None and own.factor is not None and "contract" not in options.columns
         }
         made = options.resample or any("made into bars" in reading for reading in history.readings)
         unsure = [f"the bar at {iso(history.timeline[-1])} is made from the last rows, and is taken as finished."]
@@ -90,7 +92,10 @@ class Predictor:
         """
         options = self._saved.options
         records = [bar] if hasattr(bar, "keys") else bar
-        new = dict(arrivals.from_record(dict(record), options, self._called) for record in records)  # type: ignore[arg-type]
+        factors = {
+            name: float(last[-1]) for name, feed in self._feeds.items() if (last := feed.bars.factor) is not None
+        }
+        new = dict(arrivals.from_record(dict(record), options, self._called, factors) for record in records)  # type: ignore[arg-type]
         if not new or len(new) < len(records):
             raise InputError("a step takes one bar, or one for each of several symbols.\nFor a series, call predict.")
         if holding is not None:

@@ -41,7 +41,8 @@ class Saved:
         source = self.config.data
         extra = [name.removeprefix("extra/") for name in self.names if name.startswith("extra/")]
         options = source.model_dump() if isinstance(source, BarFiles) else {"extra_features": extra}
-        self.options = build(BarFiles, options | dict(data or {}), "data")
+        # The run's dates chose what it learned from, and say nothing of new bars.
+        self.options = build(BarFiles, options | {"start": None, "end": None} | dict(data or {}), "data")
         self.models = [self.model, *self.model.parts.values()]
         self.window = max(getattr(each.settings, "window", 1) for each in self.models)
         shape = scene_of(self.new_feeds(), self.names)

@@ -22,7 +22,8 @@ def part_sizes(targets: int, actions: Actions) -> tuple[int, ...]:
 class Decisions:
     """What one seed decided for one symbol, by the consecutive rows in which the decisions work.
 
-    `order` and `urgency` index ORDERS and URGENCIES. A target of NaN sends no order.
+    `order` and `urgency` index ORDERS and URGENCIES. A target of NaN sends no order. With `as_weights`, `target` holds
+    shares of the account's equity.
     """
 
     seed: int
@@ -32,6 +33,7 @@ class Decisions:
     target: Floats
     order: Ints
     urgency: Ints
+    as_weights: bool = False
 
     def __getitem__(self, part: slice) -> "Decisions":
         return replace(

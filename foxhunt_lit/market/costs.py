@@ -1,6 +1,7 @@
 """The market's settings, and the costs that they come to for each symbol."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
@@ -12,6 +13,7 @@ from foxhunt_lit.data.readers.zones import Zone
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.market.grid import find_tick
 from foxhunt_lit.market.hours import DAILY, Hours
+from foxhunt_lit.notices import Notice, grouped
 from foxhunt_lit.settings import Count, Flag, Name, NonNegative, Number, Positive, Settings, listed, suggest
 
 Cost = Annotated[NonNegative, Field(lt=5000)]
@@ -47,6 +49,7 @@ class Market(Settings):
     """The costs, the hours, and the exposures that a model may choose. docs/market.md describes each.
 
     Unless a half spread is set, it is the order book's, or else `assumed_half_spread_bps`, and at least half a tick.
+    A column of half spreads takes the place of all of those.
     Unless `tick_size` is set, it is the grid that each symbol's earliest prices lie on; 0 means no grid.
     """
 
@@ -59,6 +62,8 @@ class Market(Settings):
     targets: Annotated[tuple[Number, ...], AfterValidator(_distinct)] = (-1.0, -0.5, 0.0, 0.5, 1.0)
     symbols: dict[Name, SymbolCosts] = {}
     weights: Literal["equal", "inverse_volatility"] | dict[Name, NonNegative] = "equal"
+    fill: Literal["next", "same_close"] = "next"
+    delisting_return: Annotated[Number, Field(ge=-1, le=10)] = 0.0
     carry_long: AnnualRate = 0.0
     carry_short: AnnualRate = 0.0
 
@@ -99,8 +104,14 @@ class Market(Settings):
             raise InputError(f"market.weights has none for {symbol}.\nGive it one, or leave it out with data.symbol.")
         return [self._costs(bars) for bars in history.symbols]
 
+    def _of(self, symbol: str) -> "Market":
+        own = self.symbols.get(symbol)
+        return self if own is None else self.model_copy(update=own.model_dump(exclude_none=True))
+
     def _costs(self, bars: Bars) -> "Costs":
-        own = self.model_copy(update=self.symbols.get(bars.symbol, SymbolCosts()).model_dump(exclude_none=True))
+        own = self._of(bars.symbol)
+        if in_column := bars.half_spread_bps is not None:
+            own = own.model_copy(update={"half_spread_bps": 0.0, "half_spread_ticks": None})
         tick = find_tick(bars) if own.tick_size is None else own.tick_size
         own._check(bars, tick)
         assumed = own.half_spread_bps is None and own.half_spread_ticks is None
@@ -113,6 +124,7 @@ class Market(Settings):
             half_spread_bps=half_spread,
             spread_assumed=assumed,
             spread_from_book=assumed and bars.book is not None,
+            spread_from_column=in_column,
             slippage_bps=own.slippage_bps,
             tick_size=tick,
             half_tick_bps=float(0.5e4 * tick / (np.median(quoted) or bars.unit)),
@@ -149,21 +161,27 @@ class Market(Settings):
             )
 
     def warnings(self, history: History, costs: list["Costs"]) -> list[str]:
-        warnings = []
-        for bars, own in zip(history.symbols, costs, strict=True):
-            ticks = own.half_spread_ticks + (own.half_spread_bps / own.half_tick_bps / 2 if own.half_tick_bps else 0.5)
-            if not own.spread_assumed and ticks < 0.5:
-                warnings.append(
-                    f"{own.symbol}: a half spread of {2 * ticks * own.half_tick_bps:g} bp is under half a tick "
-                    f"({own.half_tick_bps:.3g} bp). Profit may be the bid-ask bounce, which nobody can collect."
-                )
-            if own.contracts and any(abs(math.remainder(own.contracts * each, 1)) > 1e-9 for each in self.targets):
-                warnings.append(
-                    f"{own.symbol}: some targets come to part of a contract, at market.contracts={own.contracts}."
-                )
-            if self.no_fills and bars.usual_gap >= DAILY:
-                warnings.append(f"{own.symbol}: market.no_fills does not apply to bars of a day or more.")
-        return warnings
+        return grouped(each for pair in zip(history.symbols, costs, strict=True) for each in self._notices(*pair))
+
+    def _notices(self, bars: Bars, costs: "Costs") -> Iterator[Notice]:
+        name, own = bars.symbol, self._of(bars.symbol)
+        bps = costs.half_spread_bps if bars.half_spread_bps is None else float(np.median(bars.half_spread_bps))
+        ticks = costs.half_spread_ticks + (bps / costs.half_tick_bps / 2 if costs.half_tick_bps else 0.5)
+        if not costs.spread_assumed and ticks < 0.5:
+            text = (
+                f"{name}: a half spread of {2 * ticks * costs.half_tick_bps:g} bp is under half a tick "
+                f"({costs.half_tick_bps:.3g} bp). Profit may be the bid-ask bounce, which nobody can collect."
+            )
+            yield Notice("symbols have a half spread under half a tick", name, text)
+        if costs.spread_from_column and own.half_spread_bps:
+            text = f"{name}: its column of half spreads takes the place of half_spread_bps={own.half_spread_bps:g}."
+            yield Notice("symbols take their half spread from a column", name, text)
+        if costs.contracts and any(abs(math.remainder(costs.contracts * each, 1)) > 1e-9 for each in self.targets):
+            text = f"{name}: some targets come to part of a contract, at market.contracts={costs.contracts}."
+            yield Notice("symbols would trade parts of a contract", name, text)
+        if self.no_fills and bars.usual_gap >= DAILY:
+            text = f"{name}: market.no_fills does not apply to bars of a day or more."
+            yield Notice("symbols have bars too long for market.no_fills", name, text)
 
 
 @dataclass(frozen=True)
@@ -176,6 +194,7 @@ class Costs:
     half_spread_bps: float
     spread_assumed: bool
     spread_from_book: bool
+    spread_from_column: bool
     slippage_bps: float
     tick_size: float
     half_tick_bps: float

@@ -8,69 +8,131 @@ import pyarrow.compute as pc
 
 from foxhunt_lit.data.bars import History, Ints, iso
 from foxhunt_lit.data.readers.formats import read_table
+from foxhunt_lit.data.readers.options import ReadOptions
 from foxhunt_lit.data.readers.table import Table
 from foxhunt_lit.data.readers.times import Clock, read_times, time_columns
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.market.actions import AGGRESSIVE, MARKET, ORDERS, URGENCIES, Decisions
+from foxhunt_lit.notices import a_few
+from foxhunt_lit.settings import suggest
 
 LARGEST_TARGET = 1e6
 
 
-def read_decisions(path: Path, history: History, zone: str = "UTC") -> list[Decisions]:
-    """Decisions for each seed and symbol in the file, from the bar after its first decision to the last bar.
+def read_decisions(path: Path, history: History, options: ReadOptions) -> tuple[list[Decisions], list[str]]:
+    """Decisions for each seed and symbol, from the bar after the file's first decision to the last bar, and warnings.
 
-    A bar with no row sends no order.
+    A bar with no row sends no order. `options` are those by which the bars were read.
     """
-    return _decisions(read_table(path), history, zone)
+    table, warnings = read_table(path), []
+    time = _times(table, options.timezone)
+    if not (kept := options.within_dates(time)).all():
+        if not kept.any():
+            raise InputError(f"{path} has no decision between data.start and data.end.\nChoose other dates.")
+        warnings.append(f"{np.count_nonzero(~kept):,} decisions lie outside data.start and data.end, and are left out.")
+        table, time = table.where(kept), time[kept]
+    made = _decisions(table, time, history)
+    del table
+    # Arrow would keep the table's memory, which NumPy cannot use.
+    pa.default_memory_pool().release_unused()
+
+    named = {each.symbol for each in made}
+    if idle := [
+        bars.symbol for index, bars in enumerate(history.symbols) if index not in named and bars.time[-1] > time.min()
+    ]:
+        warnings.append(
+            f"{len(idle):,} of {len(history.symbols):,} symbols have no decisions and are left out: {a_few(idle)}."
+        )
+    if outside := sum(_outside_the_universe(each, history) for each in made):
+        warnings.append(f"{outside:,} decisions ask for a position outside the universe, and are taken as 0.")
+    return made, warnings
 
 
 def read_log(path: Path, history: History) -> list[Decisions]:
     """The decisions in a decisions file, a ledger or a run folder, each account's from its first to its last."""
     table = read_table(path / "ledger.parquet" if (path / "config.yaml").is_file() else path)
     # A ledger stamps a decision with the bar in which it worked.
-    is_ledger = all(table.find([name]) for name in ("holding", "fill_price", "net"))
-    accounts = _decisions(table, history, history.timezone, delay=0 if is_ledger else 1)
+    accounts = _decisions(table, _times(table, history.timezone), history, delay=0 if _is_ledger(table) else 1)
+    if accounts[0].as_weights:
+        raise InputError(f"{path} holds weights, and an agent chooses among market.targets.\nGive a target column.")
     made = [(each, np.flatnonzero(~np.isnan(each.target))) for each in accounts]
     return [each[rows[0] : rows[-1] + 1] for each, rows in made if rows.size]
 
 
-def _decisions(table: Table, history: History, zone: str, delay: int = 1) -> list[Decisions]:
-    path = table.path
-    target = _numbers(table, table.require(["target"], "target", "Add the exposure wanted, as a fraction of equity."))
-    seed = _seeds(table)
-    symbol = _symbols(table, history)
+def _is_ledger(table: Table) -> bool:
+    return all(table.find([name]) for name in ("holding", "fill_price", "net"))
+
+
+def _outside_the_universe(decisions: Decisions, history: History) -> int:
+    if (universe := history.symbols[decisions.symbol].universe) is None:
+        return 0
+    decided = decisions.row - 1 - history.offsets[decisions.symbol]
+    return int(np.count_nonzero((np.abs(decisions.target) > 0) & ~universe[decided]))
+
+
+def _times(table: Table, zone: str) -> Ints:
+    series = None
+    if zone != "UTC":
+        symbols, codes = table.codes(column) if (column := table.find(["symbol", "ticker"])) else ([""], 0)
+        series = codes + len(symbols) * _seeds(table)
+    return read_times(table, Clock(timezone=zone), time_columns(table), series)[0]
+
+
+def _size_column(table: Table) -> tuple[str, bool]:
+    """The column of targets or of weights, and whether it is the second. A ledger's `weight` is not a decision."""
+    weight = None if _is_ledger(table) else table.find(["weight"])
+    if weight and (target := table.find(["target"])):
+        raise InputError(
+            f"{table.place(0)}: the file has both {weight!r} and {target!r}, and a decision is one or the other.\n"
+            "Keep weight for shares of the whole account, or target for shares of each symbol's allocation."
+        )
+    fix = "Add `weight`, as a share of the account, or `target`, as a share of the symbol's allocation."
+    return weight or table.require(["target"], "target", fix), weight is not None
+
+
+def _decisions(table: Table, time: Ints, history: History, delay: int = 1) -> list[Decisions]:
+    column, as_weights = _size_column(table)
+    size, symbol = _numbers(table, column), _symbols(table, history)
     order = _words(table, "order", ORDERS, MARKET)
     urgency = _words(table, "urgency", URGENCIES, AGGRESSIVE)
-    time, _ = read_times(table, Clock(timezone=zone), time_columns(table), symbol + len(history.symbols) * seed)
+    seeds, seed = np.unique(_seeds(table), return_inverse=True) if table.find(["seed"]) else (np.zeros(1, int), 0)
 
-    accounts = []
-    for index in np.unique(symbol).tolist():
+    account = symbol + len(history.symbols) * seed
+    by_account = np.argsort(account.astype(np.min_scalar_type(account.max())), kind="stable")
+    starts = np.r_[0, np.bincount(account, minlength=len(seeds) * len(history.symbols)).cumsum()]
+    # Weights are of the whole account, so a symbol that has none is held at 0 and still counts in buy and hold.
+    symbols = np.flatnonzero(np.bincount(symbol, minlength=len(history.symbols)) + as_weights).tolist()
+    accounts, first = [], time.min()
+    for index in symbols:
         bars, offset = history.symbols[index], history.offsets[index]
-        rows = np.arange(max(np.searchsorted(bars.time, time.min(), side="right" if delay else "left"), 1), len(bars))
-        for number in np.unique(seed).tolist():
-            lines = np.flatnonzero((symbol == index) & (seed == number))
+        start = max(int(np.searchsorted(bars.time, first, side="right" if delay else "left")), 1)
+        rows, fold = np.arange(start, len(bars)) + offset, np.zeros(max(len(bars) - start, 0), np.int64)
+        for number, own in zip(seeds.tolist(), range(index, len(starts) - 1, len(history.symbols)), strict=True):
+            lines = by_account[starts[own] : starts[own + 1]]
             works_in = _bars_decided_at(table, lines, time, bars.time, bars.symbol) + delay
             columns = []
-            for values, otherwise in ((target, np.nan), (order, MARKET), (urgency, AGGRESSIVE)):
-                column = np.full(len(bars) + 1, otherwise)
-                column[works_in] = values[lines]
-                columns.append(column[rows])
+            for values, otherwise in ((size, np.nan), (order, MARKET), (urgency, AGGRESSIVE)):
+                by_bar = np.full(len(bars) + 1, otherwise, values.dtype)
+                by_bar[works_in] = values[lines]
+                columns.append(by_bar[start:-1])
             if rows.size:
-                accounts.append(Decisions(number, index, rows + offset, np.zeros_like(rows), *columns))
+                accounts.append(Decisions(number, index, rows, fold, columns[0], columns[1], columns[2], as_weights))
     if not accounts:
-        raise InputError(f"{path}: no bar follows any decision.\nA decision works in the bar after its timestamp.")
+        raise InputError(
+            f"{table.path}: no bar follows any decision.\nA decision works in the bar after its timestamp."
+        )
     return sorted(accounts, key=lambda decisions: decisions.seed)
 
 
-def _refuse(table: Table, bad: np.ndarray, column: str, problem: str) -> None:
+def _refuse(table: Table, bad: np.ndarray, column: str, problem: str, fix: str = "Correct the row.") -> None:
     if bad.any():
         row = int(bad.argmax())
-        raise InputError(f"{table.place(row)}: {column} {table.value(column, row)} {problem}.\nCorrect the row.")
+        raise InputError(f"{table.place(row)}: {column} {table.value(column, row)} {problem}.\n{fix}")
 
 
 def _numbers(table: Table, column: str) -> np.ndarray:
-    values = table.numbers(column)
-    _refuse(table, ~(np.abs(values) <= LARGEST_TARGET), column, "is not a usable number")
+    values, fix = table.numbers(column), "Correct the row: write 0 to hold nothing, or remove it to keep the position."
+    _refuse(table, ~(np.abs(values) <= LARGEST_TARGET), column, "is not a usable number", fix)
     return values
 
 
@@ -82,22 +144,23 @@ def _seeds(table: Table) -> Ints:
     return values.astype(np.int64)
 
 
-def _index(table: Table, column: str, text: pa.ChunkedArray, words: list[str], problem: str) -> Ints:
-    index = np.asarray(pc.index_in(text, pa.array(words)).fill_null(-1), np.int64)
-    _refuse(table, index < 0, column, problem)
+def _words(table: Table, name: str, words: tuple[str, ...], default: int) -> np.ndarray:
+    if (column := table.find([name])) is None:
+        return np.full(len(table), default, np.int8)
+    index = np.asarray(pc.index_in(pc.utf8_lower(table.text(column)), pa.array(words)).fill_null(-1), np.int8)
+    _refuse(table, index < 0, column, f"is not one of {', '.join(words)}")
     return index
 
 
-def _words(table: Table, name: str, words: tuple[str, ...], default: int) -> Ints:
-    if (column := table.find([name])) is None:
-        return np.full(len(table), default)
-    return _index(table, column, pc.utf8_lower(table.text(column)), list(words), f"is not one of {', '.join(words)}")
-
-
 def _symbols(table: Table, history: History) -> Ints:
-    known = [bars.symbol for bars in history.symbols]
+    known = {bars.symbol: index for index, bars in enumerate(history.symbols)}
     if (column := table.find(["symbol", "ticker"])) is not None:
-        return _index(table, column, table.text(column), known, f"is not among the bars' ({', '.join(known[:10])})")
+        names, codes = table.codes(column)
+        index = np.array([known.get(name, -1) for name in names])[codes]
+        if (index < 0).any():
+            fix = f"Correct or remove the row. {suggest(names[codes[index.argmin()]], known)}"
+            _refuse(table, index < 0, column, "is not among the bars' symbols", fix)
+        return index
     if len(known) > 1:
         raise InputError(
             f"{table.path} has no symbol column, and the bars hold {len(known)} symbols.\n"

@@ -1,12 +1,13 @@
 """The market as a batched tensor environment."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from foxhunt_lit.data.bars import Ints, bars_per_year
+from foxhunt_lit.data.bars import Ints
 from foxhunt_lit.data.datamodule import Period, WalkForward, pick_within
 from foxhunt_lit.market.accounting import net_returns, settle
 from foxhunt_lit.market.actions import AGGRESSIVE, MARKET, ORDERS, URGENCIES, Actions
@@ -14,9 +15,11 @@ from foxhunt_lit.market.costs import Market
 from foxhunt_lit.market.fills import Tape
 from foxhunt_lit.market.protocol import Member, Policy, Step
 from foxhunt_lit.market.scan import follow_table
+from foxhunt_lit.market.validation import FoldAccounts
 
 # Observations in one call of a policy: a CPU wants them in cache, and a GPU wants few calls.
 BATCH = {"cpu": 2**15, "cuda": 2**19}
+ENTRIES_SCORED = 2**23
 
 
 class Stretch:
@@ -55,8 +58,8 @@ class MarketEnvironment:
         self.members, self.episode_length, self.objective = members, episode_length, objective
         self.tape = Tape(data.history, market, data.prices, data.rows["train"])
         self.features, self.growth, self.earns = data.features, self.tape.growth, self.tape.earns
-        self.closing = self.tape.closing if market.flat_at_close else None
-        self.compounds, self.weights = self.tape.compounds, data.prices.new_tensor(self.tape.weights[folds])
+        self.closing = self.tape.closing if self.tape.closing.any() else None
+        self.compounds, self._validation_rows = self.tape.compounds, data.rows["validation"]
         self.scaler = data.scaler[torch.tensor(folds)]
         self.stretches = {name: Stretch(bounds[folds], device) for name, bounds in data.rows.items()}
 
@@ -70,20 +73,18 @@ class MarketEnvironment:
         self.close_out = torch.tensor([self.flat, MARKET, AGGRESSIVE][: len(self.choices)], device=device)
         self.gains = self._tabulate_gains(actions)
 
-        self.stop = self.stretches[period].stop.contiguous()
-        self.rows_through = (self.stop - self.stretches[period].start).cumsum(-1)
-        self.reward_scale = torch.stack([self._reward_scale(fold) for fold in data.rows["train"]])[folds, None]
+        start, stop = torch.as_tensor(data.in_universe(period)[folds], device=device).unbind(-1)
+        self.stop, self.rows_through = stop.contiguous(), (stop - start).cumsum(-1)
+        self.reward_scale = torch.stack([self._reward_scale(fold) for fold in data.in_universe("train")])[folds, None]
 
-        timeline = data.history.timeline
-        self.bars_per_year = bars_per_year(timeline) or 0.0
-        self.moment = torch.as_tensor(np.searchsorted(timeline, data.history.column("time")), device=device)
-        periods = [data.folds[fold].validation for fold in folds]
-        self.validation_start = torch.tensor([period.start for period in periods], device=device)
-        self.validation_bars = torch.tensor([len(period) for period in periods], device=device)
-        self.longest_validation = max(map(len, periods))
+        self.bars_per_year, periods = data.history.periods_per_year, data.history.periods
+        spans = [data.folds[fold].validation for fold in folds]
+        self.validation_bars = torch.tensor([periods[each[-1]] - periods[each[0]] + 1 for each in spans], device=device)
+        self.scores_in_a_graph = len(data.history.symbols) == 1
+        """Whether `score` never waits for the host, and so can be captured."""
 
     def reset(self, noise: Tensor) -> Tensor:
-        """Any row of the period is an equally likely start, and so is any holding."""
+        """Any row of the period that lies in the universe is an equally likely start, and so is any holding."""
         row, stop = pick_within(self.rows_through, self.stop, noise[..., 0])
         holding = (noise[..., 1] * len(self.holdings)).long()
         end = torch.minimum(row + self.episode_length, stop)
@@ -112,30 +113,59 @@ class MarketEnvironment:
         return self.score(self.plan(policy, self.stretches["validation"].rows()[0]))
 
     def score(self, plan: Tensor) -> dict[str, Tensor]:
-        """Each member trades its validation period from flat, with the symbols weighted as the market says.
+        """Each member trades its validation period from flat, in one account.
 
         Several plans may be laid end to end along the member axis, and their scores then are too.
         """
-        members, symbols, plans = *plan.shape[:2], len(plan) // len(self.members)
+        plans, symbols = len(plan) // len(self.members), plan.shape[1]
         rows, real = (part.repeat(plans, 1, 1).flatten(0, 1) for part in self.stretches["validation"].rows())
-        plan = plan.flatten(0, 1)
-        held, action = self.follow(plan, rows, real)
-        side, gain, holding = self._trade(rows, held, action)
-        carried = torch.where(real, self.growth[rows], 1.0), real * self.earns[rows, (self.holdings[held] > 0).long()]
-        net = net_returns(self.holdings[holding], side * real, gain, *carried, self.compounds)
-        net = net * self.weights.repeat(plans, 1).view(-1, 1)
-
-        moment = self.moment[rows].view(members, -1) - self.validation_start.repeat(plans)[:, None]
-        mix = net.new_zeros(members, self.longest_validation)
-        mix.scatter_add_(1, moment * real.view(members, -1), net.view(members, -1) / symbols)
+        held, action = self.follow(plan.flatten(0, 1), rows, real)
+        if symbols == 1:
+            side, gain, holding = self._trade(rows, held, action)
+            carried = (
+                torch.where(real, self.growth[rows], 1.0),
+                real * self.earns[rows, (self.holdings[held] > 0).long()],
+            )
+            net = net_returns(self.holdings[holding], side * real, gain, *carried, self.compounds)
+        else:
+            net = self._account_returns(held.view(len(plan), -1), action.reshape(len(plan), -1, action.shape[-1]))
         bars = self.validation_bars.repeat(plans)
-        mean = mix.sum(1) / bars
-        deviation = ((mix.square().sum(1) - bars * mean**2) / (bars - 1)).sqrt()
+        mean = net.sum(1) / bars
+        deviation = ((net.square().sum(1) - bars * mean**2) / (bars - 1)).sqrt()
         return {
             # A member that never trades has no Sharpe ratio. It ranks above one that loses.
             "sharpe": torch.where(deviation > 0, mean / deviation * self.bars_per_year**0.5, 0.0),
-            "total_return": mix.log1p().sum(1).expm1(),
+            "total_return": net.log1p().sum(1).expm1(),
         }
+
+    @cached_property
+    def _fold_accounts(self) -> list[FoldAccounts]:
+        length, by_fold = self.stretches["validation"].length, dict[int, list[int]]()
+        for index, member in enumerate(self.members):
+            by_fold.setdefault(member.fold, []).append(index)
+        return [
+            FoldAccounts(self.tape, fold, self._validation_rows[fold], length, own) for fold, own in by_fold.items()
+        ]
+
+    def _account_returns(self, held: Tensor, action: Tensor) -> Tensor:
+        """From the holding before each padded row and the action then taken, to returns: [member, period]."""
+        net = self.holdings.new_zeros(len(held), max(len(each.panel.period_starts) for each in self._fold_accounts))
+        firsts = torch.arange(0, len(held), len(self.members), device=held.device)[:, None]
+        for fold in self._fold_accounts:
+            for lanes in (firsts + fold.members).flatten().split(max(ENTRIES_SCORED // len(fold.row), 1)):
+                before, chosen = (each[lanes[:, None], fold.place] for each in (held, action))
+                chosen = self._or_closing(fold.row, chosen)
+                side, _, holding = self._trade(fold.row, before, chosen)
+                # A position that is only resized is traded as one is closed, by an aggressive market order.
+                sent = torch.where((chosen[..., :1] == before[..., None]), self.close_out, chosen)
+                resized = fold.resizes(self.holdings[before], (sent[..., 1:2] == MARKET).all(-1))
+                gains = (
+                    torch.where(resized | (side == own), self._gain(fold.row, own > 0, sent), torch.nan)
+                    for own in (-1, 1)
+                )
+                returns = fold.returns(self.holdings[holding], *gains)
+                net[lanes, : returns.shape[1]] = returns
+        return net
 
     def plan(self, policy: Policy, rows: Tensor) -> Tensor:
         """The action for every row and holding: [member, symbol, time] -> [member, symbol, time, holding, part]."""
@@ -168,14 +198,19 @@ class MarketEnvironment:
 
     def _trade(self, row: Tensor, held: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The side that filled (0 for none), its gain, and the holding afterwards."""
-        if self.closing is not None:
-            action = torch.where(self.closing[row][..., None], self.close_out, action)
+        action = self._or_closing(row, action)
         target = action[..., 0]
         side = (self.holdings[target] - self.holdings[held]).sign()
-        style = action[..., 1] * len(URGENCIES) + action[..., 2] if len(self.choices) > 1 else 0
-        gain = self.gains.take((2 * row + (side > 0)) * self.gains.shape[-1] + style)
+        gain = self._gain(row, side > 0, action)
         filled = ~gain.isnan()
         return side * filled, gain.nan_to_num(), torch.where(filled, target, held)
+
+    def _or_closing(self, row: Tensor, action: Tensor) -> Tensor:
+        return action if self.closing is None else torch.where(self.closing[row][..., None], self.close_out, action)
+
+    def _gain(self, row: Tensor, buys: Tensor | bool, action: Tensor) -> Tensor:
+        style = action[..., 1] * len(URGENCIES) + action[..., 2] if len(self.choices) > 1 else 0
+        return self.gains.take((2 * row + buys) * self.gains.shape[-1] + style)
 
     def _tabulate_gains(self, actions: Actions) -> Tensor:
         """Prices ignore the agent, so every fill is known in advance: [row, sell or buy, style], NaN for none."""

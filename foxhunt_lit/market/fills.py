@@ -1,6 +1,7 @@
 """Whether an order fills in a bar, and at what price. docs/market.md gives the rules and their reasons."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -8,13 +9,16 @@ import torch
 from torch import Tensor
 
 from foxhunt_lit.data import rolling
-from foxhunt_lit.data.bars import FIELDS, YEAR, Bars, History, Ints
+from foxhunt_lit.data.bars import FIELDS, YEAR, Bars, Floats, History, Ints
+from foxhunt_lit.data.price_limits import locked_direction
 from foxhunt_lit.market.actions import IOC, LIMIT, MARKET
 from foxhunt_lit.market.costs import Costs, Market
 from foxhunt_lit.market.hours import opening
 from foxhunt_lit.market.weights import symbol_weights
 
 SPAN_BARS = 20
+# A gap between bars may fall this far short of the usual one, as February does, or a day on which the clocks change.
+SHORT_GAP = 0.9
 # Prices that differ by less than this share are equal, so that a tie falls the same way at every scale.
 TIE = 1e-12
 
@@ -49,36 +53,60 @@ class Quotes:
 
     def __init__(self, history: History, market: Market, costs: list[Costs], prices: Tensor | None = None) -> None:
         self.history, self.costs, self.compounds = history, costs, market.contracts is None
-        if prices is None:
-            prices = torch.from_numpy(np.stack([history.column(name) for name in FIELDS], axis=-1))
-        self.prices, by_row = prices, self._by_row
-        self._symbol = torch.from_numpy(np.arange(len(costs)).repeat(np.diff(history.offsets))).to(prices.device)
-        self._span = by_row(lambda bars, _: rolling.mean(bars.high - bars.low, SPAN_BARS))
-        self._factor = by_row(lambda bars, _: _or(bars.factor, 1.0, bars))
+        self.prices = torch.from_numpy(history.stacked(FIELDS[:4])) if prices is None else prices
+        self.same_close, by_row = market.fill == "same_close", self._by_row
+        self._symbol = torch.from_numpy(np.arange(len(costs), dtype=np.int32).repeat(np.diff(history.offsets))).to(
+            self.prices.device
+        )
+        self.factor = by_row(lambda bars, _: 1.0 if bars.factor is None else bars.factor)
         self._least_spread = by_row(_least_half_spread)
-        self._terms = prices.new_tensor([_terms(costs) for costs in self.costs])
+        self._terms = self.prices.new_tensor([_terms(costs) for costs in self.costs])
+        self._closes_only = by_row(lambda bars, _: bars.prices == "closes")
         self._worth = by_row(_points_to_equity)
         hours = market.timezone, market.session, market.no_fills, market.flat_at_close
-        fills, self.closing = by_row(lambda bars, _: np.column_stack(opening(bars, *hours))).T
+        fills, closing = by_row(lambda bars, _: np.stack(opening(bars, *hours)), axis=1)
+        self.outside = by_row(lambda bars, _: False if bars.universe is None else rolling.lag(~bars.universe, 1))
+        """The rows whose deciding close lies outside the universe."""
+        self.closing = closing | self.outside
         """The rows in which any order gives way to one that closes the position."""
         self._traded = fills & by_row(lambda bars, _: (bars.volume > 0) | (not bars.volume.any()))
+        self.locked = by_row(lambda bars, _: locked_direction(bars).astype(np.int8))
+        """The side that cannot fill in each row, or 0."""
 
-    def _by_row(self, column: Callable[[Bars, Costs], np.ndarray]) -> Tensor:
+    def _by_row(self, column: Callable[[Bars, Costs], np.ndarray | float], axis: int = 0) -> Tensor:
+        """A symbol may give one value for all of its rows. If they all give the same, it is stored once."""
         parts = [column(bars, costs) for bars, costs in zip(self.history.symbols, self.costs, strict=True)]
-        return torch.from_numpy(np.concatenate(parts)).to(self.prices.device)
+        if all(np.isscalar(part) and part == parts[0] for part in parts):
+            return torch.as_tensor(np.array(parts[0]), device=self.prices.device).expand(len(self.prices))
+        pairs = zip(parts, self.history.symbols, strict=True)
+        arrays = [part if isinstance(part, np.ndarray) else np.full(len(bars), part) for part, bars in pairs]
+        return torch.from_numpy(np.concatenate(arrays, axis)).to(self.prices.device)
+
+    @cached_property
+    def _span(self) -> Tensor:
+        return self._by_row(lambda bars, _: rolling.mean(bars.high - bars.low, SPAN_BARS))
+
+    @cached_property
+    def fills_any_market_order(self) -> Tensor:
+        """By row, whether one would fill on either side."""
+        return (self._traded & (self.locked == 0)).roll(int(self.same_close))
+
+    def blocked_by_a_limit(self, row: Tensor, order: Tensor) -> Tensor:
+        """Whether the bar that an order needs is locked."""
+        return self.locked[row - (self.same_close & (order == MARKET)).long()] != 0
 
     def expected_cost(self, row: Tensor) -> Tensor:
         """What an aggressive market order costs, as it looks at the close before, in the units of a forecast return."""
         units = self.prices.new_tensor([bars.unit * bars.signed for bars in self.history.symbols])[self._symbol[row]]
-        return self._taking(row) / torch.where(units > 0, units, self.prices[row - 1, 3])
+        return self._taking(row, row - 1) / torch.where(units > 0, units, self.prices[row - 1, 3])
 
-    def _taking(self, row: Tensor) -> Tensor:
-        terms = self._terms_at(row)
+    def _taking(self, row: Tensor, decided: Tensor) -> Tensor:
+        terms = self._terms_at(row, decided)
         rates = terms.fee_rate + terms.spread_rate + terms.slippage_rate
-        return rates * self.prices[row - 1, 3].abs() + terms.fee_points + terms.spread_points + terms.slippage_points
+        return rates * self.prices[decided, 3].abs() + terms.fee_points + terms.spread_points + terms.slippage_points
 
-    def _terms_at(self, row: Tensor) -> Terms:
-        terms, factor = Terms(*self._terms[self._symbol[row]].unbind(-1)), self._factor[row]
+    def _terms_at(self, row: Tensor, decided: Tensor) -> Terms:
+        terms, factor = Terms(*self._terms[self._symbol[row]].unbind(-1)), self.factor[row]
         # Ticks belong to the prices as quoted.
         terms = terms._replace(
             **{
@@ -86,7 +114,7 @@ class Quotes:
                 for name in ("fee_points", "spread_points", "slippage_points", "tick")
             }
         )
-        least, decided_at = self._least_spread[row - 1], self.prices[row - 1, 3].abs()
+        least, decided_at = self._least_spread[decided], self.prices[decided, 3].abs()
         if self.compounds:
             return terms._replace(spread_rate=torch.maximum(terms.spread_rate, least / decided_at))
         points = terms.spread_points + torch.maximum(terms.spread_rate * decided_at, least)
@@ -95,46 +123,54 @@ class Quotes:
     def worst_price(self, row: Tensor, side: Tensor, order: Tensor, urgency: Tensor) -> Tensor:
         """As quoted: a limit order's limit, or the furthest open at which an ioc still fills. NaN for any other."""
         decided_at, span, haste = self.prices[row - 1, 3], self._span[row - 1], 0.25 * urgency.double()
-        terms = self._terms_at(row)
+        terms = self._terms_at(row, row - 1)
         reach = _onto_grid(side * decided_at + haste * span, terms.tick, decided_at)
         price = torch.where(order == LIMIT, _limit(decided_at, span, terms, side, haste), reach)
-        return torch.where((order != MARKET) & (side != 0), side * price / self._factor[row], torch.nan)
+        return torch.where((order != MARKET) & (side != 0), side * price / self.factor[row], torch.nan)
 
     def fill(self, row: Tensor, side: Tensor, order: Tensor, urgency: Tensor) -> Fill:
         """`side` is 1 to buy and -1 to sell. The arguments broadcast against each other."""
-        open_, high, low, close, _ = self.prices[row].unbind(-1)
-        decided_at, span, terms = self.prices[row - 1, 3], self._span[row - 1], self._terms_at(row)
-        haste, tie, tick = 0.25 * urgency.double(), TIE * decided_at.abs(), terms.tick
+        open_, high, low, close = self.prices[row].unbind(-1)[:4]
+        before, side, haste = row - 1, side.double(), 0.25 * urgency.double()
+        decided_at, terms, worth = self.prices[before, 3], self._terms_at(row, before), self._worth[row]
 
         def crossing(quote: Tensor, slip: Tensor | float) -> Tensor:
             rate, points = (
                 terms.spread_rate + slip * terms.slippage_rate,
                 terms.spread_points + slip * terms.slippage_points,
             )
-            return quote * (1 + side * quote.sign() * rate) + side * points
+            return quote * (1 + side * (quote.sign() * rate)) + side * points
 
-        at_open = 0.5 + haste
-        market_quote = at_open * open_ + (1 - at_open) * close
-        market_price = crossing(market_quote, at_open)
+        def can_trade(bar: Tensor) -> Tensor:
+            return self._traded[bar] & (self.locked[bar] != side)
 
-        limit = _limit(decided_at, span, terms, side, haste)
-        traded_through = torch.where(side > 0, low, -high) < limit - tick / 2 - tie
-        limit_price = side * torch.minimum(limit, side * open_)
-
-        within_reach = side * (open_ - decided_at) <= haste * span + tie
-        ioc_quote = side * torch.maximum(side * open_, side * decided_at)
-
-        def pick(for_market: Tensor, for_limit: Tensor, for_ioc: Tensor) -> Tensor:
-            return torch.where(order == LIMIT, for_limit, torch.where(order == IOC, for_ioc, for_market))
-
-        price = pick(market_price, limit_price, crossing(ioc_quote, 1.0))
-        fees = pick(terms.fee_rate, terms.maker_rate, terms.fee_rate) * price.abs() + terms.fee_points
-        return Fill(
-            filled=pick(torch.ones_like(within_reach), traded_through, within_reach) & self._traded[row],
-            price=price,
-            gain=(side * (close - price) - fees) / self._worth[row],
-            cost=(side * (price - pick(market_quote, limit_price, ioc_quote)) + fees) / self._worth[row],
+        at_open = torch.ones_like(haste) if self.same_close else 0.5 + haste
+        quote = decided_at if self.same_close else at_open * open_ + (1 - at_open) * close
+        filled, price, fee_rate = (
+            can_trade(before if self.same_close else row),
+            crossing(quote, at_open),
+            terms.fee_rate,
         )
+
+        if (order != MARKET).any():
+            span, tie = self._span[before], TIE * decided_at.abs()
+            limit = _limit(decided_at, span, terms, side, haste)
+            traded_through = torch.where(side > 0, low, -high) < limit - terms.tick / 2 - tie
+            # Closes alone do not show a gap. A better price than the limit would be the bid-ask bounce.
+            limit_price = side * torch.where(self._closes_only[row], limit, torch.minimum(limit, side * open_))
+            within_reach = side * (open_ - decided_at) <= haste * span + tie
+            ioc_quote = side * torch.maximum(side * open_, side * decided_at)
+
+            def pick(for_market: Tensor, for_limit: Tensor, for_ioc: Tensor) -> Tensor:
+                return torch.where(order == LIMIT, for_limit, torch.where(order == IOC, for_ioc, for_market))
+
+            filled = pick(filled, traded_through & can_trade(row), within_reach & can_trade(row))
+            price, quote = pick(price, limit_price, crossing(ioc_quote, 1.0)), pick(quote, limit_price, ioc_quote)
+            fee_rate = pick(fee_rate, terms.maker_rate, fee_rate)
+
+        fees = fee_rate * price.abs() + terms.fee_points
+        gain, cost = (side * (close - price) - fees) / worth, (side * (price - quote) + fees) / worth
+        return Fill(*torch.broadcast_tensors(filled, price, gain, cost, order)[:4])
 
 
 class Tape(Quotes):
@@ -146,22 +182,45 @@ class Tape(Quotes):
         """With the `training` rows, [fold, symbol, 2], symbols are weighted as the market says."""
         super().__init__(history, market, market.costs(history), prices)
         self.warnings, by_row = market.warnings(history, self.costs), self._by_row
-        before, close = by_row(lambda bars, _: rolling.lag(bars.close, 1, bars.close[0])), self.prices[:, 3]
+        self._delisting_return, close = market.delisting_return, self.prices[:, 3]
+        before = self._worth if self.compounds else by_row(lambda bars, _: rolling.lag(bars.close, 1, bars.close[0]))
         self.growth = close / before if self.compounds else torch.ones_like(close)
         """Of a position's size, as exposure counts it."""
         self.move = self.growth - 1 if self.compounds else (close - before) / self._worth
-        self.notional = torch.ones_like(close) if self.compounds else close.abs() / self._worth
+        self.notional = close.new_ones(()).expand(len(close)) if self.compounds else close.abs() / self._worth
         """A unit of exposure at the close, as a share of equity."""
-        carry = by_row(_carry) * (before.abs() / self._worth)[:, None]
-        if (rolls := by_row(lambda bars, _: _or(bars.roll, 0.0, bars))).any():
-            (rows,) = rolls.nonzero().T
-            carry[rows] += (2 * rolls[rows] * self._taking(rows) / self._worth[rows])[:, None]
-        self.earns = self.move[:, None] + carry * carry.new_tensor([1, -1])
+        self.earns = self.move[:, None].repeat(1, 2)
         """What each unit of signed exposure earns by being held into a row, after carry: [row, short or long]."""
+        if any(_has_carry(*pair) for pair in zip(history.symbols, self.costs, strict=True)):
+            carry = by_row(_carry) * (before.abs() / self._worth)[:, None]
+            rolls = by_row(lambda bars, _: 0.0 if bars.roll is None else bars.roll)
+            (rows,) = rolls.nonzero().T
+            carry[rows] += (2 * rolls[rows] * self._taking(rows, rows - 1) / self._worth[rows])[:, None]
+            self.earns += carry * carry.new_tensor([1, -1])
         if training is None:
             self.weights = np.ones((1, len(history.symbols)))
         else:
             self.weights = symbol_weights(history, market, self.move.cpu().numpy(), training)
+
+    @cached_property
+    def on_host(self) -> tuple[Floats, Floats]:
+        """`growth` and `earns`."""
+        return self.growth.cpu().numpy(), self.earns.cpu().numpy()
+
+    @cached_property
+    def ends_early(self) -> np.ndarray:
+        """By symbol, whether another bar was due before the data's end."""
+        history = self.history
+        last = history.moments[history.offsets[1:] - 1]
+        due = history.timeline[-1] - history.timeline[last] >= [SHORT_GAP * bars.usual_gap for bars in history.symbols]
+        return due & (history.periods[last] < history.periods[-1])
+
+    def delisting(self, rows: Ints) -> Floats:
+        """What each unit of exposure earns, and then pays, if it is closed at these rows' closes: [2, row]."""
+        row = torch.as_tensor(rows, device=self.prices.device)
+        close = self.prices[row, 3]
+        unit = close if self.compounds else self._worth[row]
+        return (torch.stack([self._delisting_return * close, self._taking(row, row)]) / unit).cpu().numpy()
 
 
 def _limit(decided_at: Tensor, span: Tensor, terms: Terms, side: Tensor, haste: Tensor) -> Tensor:
@@ -174,10 +233,6 @@ def _onto_grid(price: Tensor, tick: Tensor, near: Tensor) -> Tensor:
     return torch.where(tick > 0, ((price + TIE * near.abs()) / tick).floor() * tick, price)
 
 
-def _or(column: np.ndarray | None, otherwise: float, bars: Bars) -> np.ndarray:
-    return np.full(len(bars), otherwise) if column is None else column
-
-
 def _terms(costs: Costs) -> list[float]:
     """In the order of Terms."""
     fees = [costs.fee_bps / 1e4, costs.maker_fee_bps / 1e4, costs.fee_per_contract / costs.multiplier]
@@ -185,22 +240,28 @@ def _terms(costs: Costs) -> list[float]:
     return [*fees, *spread, costs.slippage_bps / 1e4, costs.slippage_ticks * costs.tick_size, costs.tick_size]
 
 
-def _least_half_spread(bars: Bars, costs: Costs) -> np.ndarray:
-    """At each close, unless the user gave a spread: half a tick, or the book's own if that is more."""
-    least = costs.tick_size / 2 * _or(bars.factor, 1.0, bars)
-    return costs.spread_assumed * (
-        least if bars.book is None else np.maximum(least, np.diff(bars.book[:, 0, :2])[:, 0] / 2)
-    )
+def _least_half_spread(bars: Bars, costs: Costs) -> np.ndarray | float:
+    """At each close: the user's column or, unless they gave a spread, half a tick or the book's own if that is more."""
+    if bars.half_spread_bps is not None:
+        return bars.half_spread_bps / 1e4 * np.abs(bars.close)
+    if not costs.spread_assumed:
+        return 0.0
+    least = costs.tick_size / 2 * (1.0 if bars.factor is None else bars.factor)
+    return least if bars.book is None else np.maximum(least, np.diff(bars.book[:, 0, :2])[:, 0] / 2)
 
 
-def _points_to_equity(bars: Bars, costs: Costs) -> np.ndarray:
+def _points_to_equity(bars: Bars, costs: Costs) -> np.ndarray | float:
     """The move in price that would earn a unit of exposure the whole equity."""
     if costs.contracts is None:
         return rolling.lag(bars.close, 1, bars.close[0])
-    return costs.capital / (costs.contracts * costs.multiplier) * _or(bars.factor, 1.0, bars)
+    return costs.capital / (costs.contracts * costs.multiplier) * (1.0 if bars.factor is None else bars.factor)
+
+
+def _has_carry(bars: Bars, costs: Costs) -> bool:
+    return bool(costs.carry_long or costs.carry_short) or bars.funding is not None or bars.roll is not None
 
 
 def _carry(bars: Bars, costs: Costs) -> np.ndarray:
     """The share of its value that a position pays for being held into each bar: [bar, short or long]."""
-    years, funding = np.diff(bars.time, prepend=bars.time[0]) / YEAR, _or(bars.funding, 0.0, bars)
+    years, funding = np.diff(bars.time, prepend=bars.time[0]) / YEAR, 0.0 if bars.funding is None else bars.funding
     return np.column_stack([costs.carry_short * years - funding, costs.carry_long * years + funding])

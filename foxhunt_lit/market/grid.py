@@ -27,9 +27,10 @@ def _coarsest(levels: Floats, noise: float) -> float:
     distinct = levels[np.r_[True, np.diff(levels) > 2 * noise]]
     if len(distinct) < FEWEST_LEVELS:
         return 0.0
+    distances = np.sort(np.r_[np.diff(distinct), distinct[1:] - distinct[0]]).tolist()
     for ticks_apart in range(1, WIDEST_GAP + 1):
-        guess = np.diff(distinct).min() / ticks_apart
-        if guess > 8 * noise and (tick := _refine(guess, distinct, noise)):
+        guess = distances[0] / ticks_apart
+        if guess > 8 * noise and (tick := _refine(guess, distances, distinct, noise)):
             return tick
     return 0.0
 
@@ -40,9 +41,9 @@ def _levels(bars: Bars) -> Floats:
     return np.unique(prices if bars.factor is None else prices / bars.factor)
 
 
-def _refine(tick: float, levels: Floats, noise: float) -> float:
+def _refine(tick: float, distances: list[float], levels: Floats, noise: float) -> float:
     """A guess from two close prices is too rough to count ticks from zero. Ever longer distances sharpen it."""
-    for distance in np.sort(np.r_[np.diff(levels), levels[1:] - levels[0]]):
+    for distance in distances:
         ticks = round(distance / tick)
         if abs(distance / tick - ticks) > 0.25:
             return 0.0

@@ -35,7 +35,7 @@ class TradingEnv(gymnasium.Env[Observation, np.int64]):
     ) -> None:
         length = episode_length or len(data.prices)
         self._market = MarketEnvironment(data, market or Market(), [Member(0, fold, 0)], actions, length, period)
-        self._bounds = [(start, stop) for start, stop in data.rows[period][fold] if stop > start]
+        self._bounds = [(start, stop) for start, stop in data.in_universe(period)[fold] if stop > start]
         self._whole_period = episode_length is None
         self._sizes = [len(names) for names in self._market.choices.values()]
         self._state: torch.Tensor | None = None

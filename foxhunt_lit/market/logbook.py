@@ -1,8 +1,9 @@
 """A fixed log of decisions, as states and actions of the market's environment."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 import torch
@@ -11,10 +12,10 @@ from torch import Tensor
 from foxhunt_lit.data.bars import Floats, Ints, iso
 from foxhunt_lit.data.datamodule import WalkForward, pick_within
 from foxhunt_lit.errors import InputError
+from foxhunt_lit.market.account import Account, run_accounts
 from foxhunt_lit.market.actions import AGGRESSIVE, MARKET, Actions, Decisions
 from foxhunt_lit.market.costs import Market
 from foxhunt_lit.market.fills import Tape
-from foxhunt_lit.market.ledger import run_accounts
 from foxhunt_lit.market.protocol import Member
 
 
@@ -27,35 +28,42 @@ class Logbook:
     choices: Ints
     """[place, part]."""
     stretches: Ints
-    """The first place and the one after the last, of each account within each fold's training: [fold, account, 2]."""
+    """The first place and the one after the last, of each run of an account in a fold's training: [fold, run, 2]."""
 
     @staticmethod
     def of(log: Sequence[Decisions], data: WalkForward, market: Market, name: str) -> "Logbook":
         tape, holdings = Tape(data.history, market), np.array(market.holdings)
         states, choices, stretches, first = [], [], [], 0
-        for account in run_accounts(tape, log):
-            decisions, held = account.decisions, np.r_[0, account.holding[:-1]]
+        training, symbol_of_run = data.in_universe("train"), data.symbol_of_run
+        for decisions, account in _each_alone(tape, log):
+            held, target = np.r_[0, account.holding[:-1]], account.choices.size
             exposure = np.r_[0, account.exposure[:-1]] if tape.compounds else held
-            target = np.where(np.isnan(decisions.target), held, decisions.target)
+            target = np.where(np.isnan(target), held, target)
             if not (known := np.isin(target, holdings)).all():
+                time = account.panel.period_time[~known][0]
                 raise InputError(
-                    f"{name}: the target {target[~known][0]:g}, for the bar at {iso(account.time[~known][0])}, is not "
+                    f"{name}: the target {target[~known][0]:g}, for the bar at {iso(time)}, is not "
                     f"one of market.targets.\nRound the log to {list(market.targets)}, or change market.targets."
                 )
             # Only an account's first steps can be flat where flat is no target, and ruin is its end.
-            usable = np.isin(target, market.targets) & (np.r_[0, np.minimum.accumulate(account.net)[:-1]] > -1)
+            usable = (np.isin(target, market.targets) | tape.outside.numpy()[decisions.row]) & (
+                np.r_[0, np.minimum.accumulate(account.returns)[:-1]] > -1
+            )
             span = usable.argmax() + np.array([0, usable.sum()])
             if not usable[slice(*span)].all():
                 raise InputError(f"{name} goes flat, and 0 is not one of market.targets.\nAdd it there.")
             trades = target != held
-            style = np.where(trades, decisions.order, MARKET), np.where(trades, decisions.urgency, AGGRESSIVE)
+            style = (
+                np.where(trades, account.choices.order, MARKET),
+                np.where(trades, account.choices.urgency, AGGRESSIVE),
+            )
             states.append(np.column_stack([decisions.row, _index(held, holdings), exposure]))
             choices.append(np.column_stack([_index(target, holdings), *style]))
             stretches.append(
-                first + np.searchsorted(decisions.row, data.rows["train"][:, decisions.symbol]).clip(*span)
+                first + np.searchsorted(decisions.row, training[:, symbol_of_run == decisions.symbol]).clip(*span)
             )
             first += len(target)
-        logbook = Logbook(np.concatenate(states), np.concatenate(choices), np.stack(stretches, 1))
+        logbook = Logbook(np.concatenate(states), np.concatenate(choices), np.concatenate(stretches, 1))
         if not any(logbook.counts):
             raise InputError(
                 f"{name} has no decision in any training period, the last of which ends at "
@@ -78,6 +86,13 @@ class Logbook:
     @property
     def fingerprint(self) -> str:
         return hashlib.sha256(self.states[:, 0].tobytes() + self.choices.tobytes()).hexdigest()[:16]
+
+
+def _each_alone(tape: Tape, log: Sequence[Decisions]) -> Iterator[tuple[Decisions, Account]]:
+    """An agent learns on one symbol at a time, so each seed's decisions for each get an account of their own."""
+    for _, group in groupby(log, lambda each: (each.row[0], each.row[-1])):
+        alike = list(group)
+        yield from zip(alike, run_accounts(tape, (replace(each, seed=n) for n, each in enumerate(alike))), strict=True)
 
 
 def _index(values: Floats, among: Floats) -> Ints:

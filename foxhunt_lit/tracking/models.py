@@ -3,18 +3,19 @@
 import shutil
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from foxhunt_lit.data.bars import FIELDS, History
+from foxhunt_lit.data.bars import PRICE_FIELDS, History
 from foxhunt_lit.tracking.store import TrackedRun
 
 DECISION = {"target": "double", "order": "string", "urgency": "string", "limit_price": "double", "holding": "double"}
 
 
-def log_model(run: TrackedRun, files: Sequence[Path], history: History, trades: bool) -> None:
+def log_model(run: TrackedRun, files: Sequence[Path], history: History, trades: bool, named: Iterable[str]) -> None:
+    """`named` holds the other columns that the run reads, such as its universe."""
     import mlflow.pyfunc
 
     with tempfile.TemporaryDirectory() as name, warnings.catch_warnings():
@@ -28,18 +29,18 @@ def log_model(run: TrackedRun, files: Sequence[Path], history: History, trades: 
             model,
             loader_module="foxhunt_lit",
             data_path=data,
-            signature=_signature(history, trades),
+            signature=_signature(history, trades, named),
             pip_requirements=[f"foxhunt-lit=={version('foxhunt-lit')}"],
         )
         run.client.log_artifacts(run.id, str(model), "model")
 
 
-def _signature(history: History, trades: bool) -> Any:
+def _signature(history: History, trades: bool, named: Iterable[str]) -> Any:
     from mlflow.models import ModelSignature
     from mlflow.types.schema import AnyType, ColSpec, ParamSchema, ParamSpec, Schema
 
     bars = history.symbols[0]
-    numbers = [*FIELDS[: 5 if history.column("volume").any() else 4], *bars.extra]
+    numbers = [*PRICE_FIELDS[bars.prices], *["volume"] * bool(history.column("volume").any()), *bars.extra, *named]
     if bars.book is not None:
         parts = ("bid_px", "ask_px", "bid_sz", "ask_sz")
         numbers += [f"{part}_{level:02}" for level in range(bars.book.shape[1]) for part in parts]

@@ -90,6 +90,11 @@ class Model(lightning.LightningModule, ABC):
 
     def features(self, data: WalkForward) -> WalkForward:
         """The data as this model reads it. Data that it cannot train on is refused here, before a run begins."""
+        if self.trades and not data.history.has_prices:
+            raise InputError(
+                "these series have no prices, so nothing can be traded.\n"
+                "Name the close with data.columns.close=NAME, or forecast a column with model.target=NAME."
+            )
         return data.with_regimes() if self.settings.regimes else data
 
     @abstractmethod

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import optuna
 
-from foxhunt_lit.data.bars import History, Ints
+from foxhunt_lit.data.bars import History
 from foxhunt_lit.data.datamodule import WalkForward
 from foxhunt_lit.data.folds import Folds
 from foxhunt_lit.errors import InputError
@@ -77,7 +77,7 @@ class Plan:
             development=_before(history, history.timeline[-max(held, 1)]),
             holdout_bars=held,
             holdout_span=(int(history.timeline[-max(held, 1)]), int(history.timeline[-1])),
-            holdout_folds=_through_the_holdout(run.folds, history.timeline, held),
+            holdout_folds=_through_the_holdout(run.folds, history, held),
             fingerprint=history.fingerprint,
             deadline=began + study.timeout if study.timeout else None,
         )
@@ -175,12 +175,13 @@ def _before(history: History, time: int) -> History:
     return replace(history, symbols=tuple(symbols))
 
 
-def _through_the_holdout(folds: Folds, timeline: Ints, held: int) -> Folds:
+def _through_the_holdout(folds: Folds, history: History, held: int) -> Folds:
     """Folds like the trials', whose test periods lie in the holdout and fill it."""
-    first = folds.cut(timeline[: len(timeline) - held])[0]
-    count = min(max(round(held / len(first.test)), 1), 2 * folds.count)
+    timeline = history.timeline
+    first, *others = folds.cut(timeline[: len(timeline) - held], history.timezone)
+    count = min(max(round(held / len(first.test)), 1), 2 * (1 + len(others)))
     sizes = {"count": count, "test": held // count, "validation": len(first.validation), "train": None}
-    later = folds.model_copy(update=sizes)
+    later = folds.model_copy(update=sizes | {"test_start": None})
     if folds.mode == "rolling":
         return later.model_copy(update={"train": len(first.train)})
     if first.train.start > 0:

@@ -10,11 +10,13 @@ from typing import Any
 from optuna.trial import FrozenTrial, TrialState
 
 from foxhunt_lit import terminal
+from foxhunt_lit.evaluation.old_results import old_arithmetic
 from foxhunt_lit.evaluation.report.study import study_report
 from foxhunt_lit.evaluation.results import show_results
 from foxhunt_lit.evaluation.wording import short
 from foxhunt_lit.experiment.folder import FORMAT_VERSION, RunFolder, write_json, write_text, write_yaml
 from foxhunt_lit.experiment.record import log_summary
+from foxhunt_lit.notices import a_few
 from foxhunt_lit.tuning.board import Board
 from foxhunt_lit.tuning.holdout import holdout_config, is_opened, openings, winner
 from foxhunt_lit.tuning.selection import importances, study_verdict
@@ -36,6 +38,17 @@ def _entry(trial: FrozenTrial) -> dict[str, Any]:
         "test": trial.user_attrs.get("test") if values else None,
         "reason": trial.user_attrs.get("reason") if trial.state == TrialState.FAIL else None,
     }
+
+
+def old_trial_warnings(board: Board) -> list[str]:
+    plan = board.plan
+    scored = board.trials(TrialState.COMPLETE, TrialState.PRUNED)
+    old = [trial.number for trial in scored if "arithmetic" not in trial.user_attrs]
+    differs = len(plan.development.symbols) > 1 or len(plan.run.seeds) > 1 or plan.run.market.contracts
+    if not (old and differs and plan.run.build_model().trades):
+        return []
+    advice = "They still count in pruning and in choosing the winner. Another study.name starts without them."
+    return [f"{old_arithmetic(f'the scores of {len(old):,} trials ({a_few(old)})')} {advice}"]
 
 
 def command_for(board: Board, best: FrozenTrial, arguments: Sequence[str]) -> str:
@@ -63,6 +76,7 @@ def write_results(board: Board, arguments: Sequence[str]) -> dict[str, Any]:
         ],
         "verdict": None,
         "importances": {},
+        "warnings": old_trial_warnings(board),
     }
     if best and study["holdout"]:
         study |= {"verdict": study_verdict(board, best, study["holdout"]), "importances": importances(board)}
@@ -86,6 +100,7 @@ def write_results(board: Board, arguments: Sequence[str]) -> dict[str, Any]:
             figures = {f"best/{name}": value for name, value in zip(plan.study.objective, best.values, strict=True)}
             parent.log_metrics(figures | {"trials": len(study["trials"]), "holdout_openings": len(record)})
             parent.set_tags({"best": {"trial": best.number, **best.params}})
+            parent.set_tags({"trial_warnings": "\n".join(study["warnings"])} if study["warnings"] else {})
             parent.attach(*files)
     return study
 
@@ -117,6 +132,8 @@ def show_study(board: Board, study: dict[str, Any]) -> None:
     used = [key for key in plan.space.parameters if any(key in each["params"] for each in top)]
     rows += [[key, *(short(each["params"].get(key)) for each in top)] for key in used]
     terminal.show_table(["trial", *(str(each["number"]) for each in top)], rows)
+    for warning in study["warnings"]:
+        terminal.warn(warning)
 
     say("holdout", f"trial {best['number']}, on the last {plan.holdout_bars:,} bars, which no trial saw:")
     show_results(study["holdout"] | {"verdict": study["verdict"]})

@@ -22,7 +22,7 @@ from foxhunt_lit.tuning.holdout import is_opened, open_holdout, winner
 from foxhunt_lit.tuning.pack import describe
 from foxhunt_lit.tuning.plan import MARKER, Plan
 from foxhunt_lit.tuning.processes import run_workers
-from foxhunt_lit.tuning.results import show_study, write_results
+from foxhunt_lit.tuning.results import old_trial_warnings, show_study, write_results
 from foxhunt_lit.tuning.storage import EMBEDDED, ping
 from foxhunt_lit.tuning.watch import Watch
 from foxhunt_lit.tuning.worker import Worker
@@ -142,8 +142,11 @@ def _announce(board: Board, where: Device | Cluster) -> None:
     terminal.say("holdout", f"the {plan.holdout_bars:,} bars after those stay closed until there is a winner")
     if plan.run.build_model().trades:
         record.announce_test(*plan.holdout_span)
-    members = f"{plan.run.folds.count} folds x {len(plan.run.seeds)} seeds"
+    folds = plan.run.folds.cut(plan.development.timeline, plan.development.timezone)
+    members = f"{len(folds)} folds x {len(plan.run.seeds)} seeds"
     terminal.say("study", f"{plan.name}: {plan.study.trials} trials of {members}" + (f", {done} done" if done else ""))
+    for warning in old_trial_warnings(board):
+        terminal.warn(warning)
     if plan.study.pruned_by is None and not isinstance(board.study.pruner, optuna.pruners.NopPruner):
         terminal.say("pruning", "is off: no one validation score stands for this objective")
     if isinstance(where, Device):

@@ -52,7 +52,7 @@ class TrialRuns:
 
     def _attempt(self, params: Mapping[str, Any]) -> dict[str, str]:
         plan, timeline = self._plan, self._plan.development.timeline
-        first = timeline[plan.run.folds.cut(timeline)[0].test.start]
+        first = timeline[plan.run.folds.cut(timeline, plan.development.timezone)[0].test.start]
         return try_tags(plan.run.decisive() | dict(params), plan.development, first, self._code)
 
     def _find(self, part: str) -> TrackedRun | None:

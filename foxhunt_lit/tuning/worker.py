@@ -7,12 +7,12 @@ import pyarrow as pa
 from optuna.trial import FrozenTrial
 
 from foxhunt_lit.compute.device import Device
-from foxhunt_lit.data.bars import bars_per_year
 from foxhunt_lit.errors import InputError
-from foxhunt_lit.evaluation.metrics import Metrics, Mix
+from foxhunt_lit.evaluation.metrics import Metrics, PortfolioReturns
+from foxhunt_lit.evaluation.summary import ARITHMETIC
 from foxhunt_lit.experiment.folder import write_parquet
+from foxhunt_lit.market.account import run_accounts
 from foxhunt_lit.market.fills import Tape
-from foxhunt_lit.market.ledger import run_accounts
 from foxhunt_lit.tracking.store import TrackedRun
 from foxhunt_lit.tuning.board import Board
 from foxhunt_lit.tuning.pack import Candidate, Packer, describe
@@ -89,7 +89,7 @@ class Worker:
         scores: Metrics = candidate.forecast["test"] if candidate.forecast else {}
         if not candidate.decisions:
             return scores
-        mix = Mix.of(run_accounts(self._tape, candidate.decisions))
+        mix = PortfolioReturns.of(run_accounts(self._tape, candidate.decisions))
         file = self._plan.folder / "trials" / f"{candidate.trial.number}.parquet"
         file.parent.mkdir(parents=True, exist_ok=True)
         timestamp = pa.array(mix.time, pa.timestamp("ns", "UTC"))
@@ -97,4 +97,5 @@ class Worker:
         self._runs[candidate.trial.number].attach(file)
         # The file stays on this machine, and any other may be the one to judge the study.
         self._board.note(candidate.trial, "blocks", blocks_of(mix.net))
-        return mix.metrics(bars_per_year(self._plan.development.timeline) or 0.0) | scores
+        self._board.note(candidate.trial, "arithmetic", ARITHMETIC)
+        return mix.metrics(self._plan.development.periods_per_year) | scores

@@ -10,9 +10,9 @@ from scipy.stats import expectile
 
 from foxhunt_lit import IQL, Folds, InputError, Market, Synthetic, WalkForward
 from foxhunt_lit.data.bars import History
+from foxhunt_lit.market.account import run_account
 from foxhunt_lit.market.behaviours import simple_behaviours
 from foxhunt_lit.market.decision_file import read_log
-from foxhunt_lit.market.ledger import run_account
 from tests.making import FREE, ONE_BP, QUICK, TINY, bars_closing, fit, net_return, read_run, small_data
 
 SMALL = ["data=synthetic", "data.bars=1200", "seeds=1", *QUICK]

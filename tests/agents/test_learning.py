@@ -8,7 +8,7 @@ import pytest
 from benchmarks.informed import informed_return
 from foxhunt_lit import PPO, Folds, Synthetic, WalkForward
 from foxhunt_lit.data.bars import History
-from foxhunt_lit.market.ledger import run_account
+from foxhunt_lit.market.account import run_account
 from tests.agents.cartpole import CartPole, mean_steps_in_gymnasium
 from tests.making import FREE, ONE_BP, fit
 

@@ -51,7 +51,9 @@ def test_an_unfilled_order_lapses_and_a_filled_one_is_held_to_the_end(backtest):
         (["timestamp,target,order", "2024-01-01,1,stop"], "order 'stop' is not one of market, limit, ioc"),
         (["timestamp,target,symbol", "2024-01-01,1,Y"], "symbol 'Y' is not among"),
         (["timestamp,target,seed", "2024-01-01,1,0.5"], "not a whole number"),
-        (["timestamp,weight", "2024-01-01,1"], "no target column"),
+        (["timestamp,size", "2024-01-01,1"], "no target column"),
+        (["timestamp,weight", "2024-01-01,1", "2024-01-02,nan"], "decisions.csv, line 3: weight 'nan' is not a usable"),
+        (["timestamp,weight,target", "2024-01-01,1,1"], "line 2: the file has both 'weight' and 'target'"),
         (["timestamp,target", "2024-01-05,1"], "no bar follows"),
     ],
 )

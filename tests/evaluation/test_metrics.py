@@ -1,17 +1,16 @@
 import numpy as np
 import pytest
 
-from foxhunt_lit.data.bars import DAY, SECOND, History, bars_per_year
-from foxhunt_lit.evaluation.metrics import Mix, performance
+from foxhunt_lit.data.bars import DAY, SECOND, bars_per_year
+from foxhunt_lit.evaluation.metrics import performance
 from foxhunt_lit.evaluation.summary import one_action_warnings, summarise
-from foxhunt_lit.market.fills import Tape
-from tests.making import FREE, account_of, bars_closing
+from tests.making import account_of, bars_closing
 
 QUARTER_HOUR = 900 * SECOND
 
 
 def summary_of(bars, targets):
-    return summarise(Tape(History((bars,)), FREE), [account_of(bars, targets)])[0]
+    return summarise([account_of(bars, targets)])[0]
 
 
 def test_yearly_equity_of_100_150_75():
@@ -50,11 +49,6 @@ def test_ruin_is_a_total_loss_and_is_said():
     summary = summary_of(bars_closing([100, 300, 100]), [-1, -1])
     assert (summary["test"]["total_return"], summary["test"]["max_drawdown"]) == (-1, 1)
     assert "lost everything" in summary["warnings"][0]
-
-
-def test_a_closed_market_returns_zero_in_the_mix():
-    daily, sparse = bars_closing([100, 110, 121]), bars_closing([100, 120], step=2 * DAY)
-    assert Mix.of([account_of(daily, [1, 1]), account_of(sparse, [1])]).net == pytest.approx([0.05, 0.15])
 
 
 def test_one_action_taking_over_is_said_with_the_shares():

@@ -8,10 +8,8 @@ import pytest
 
 from foxhunt_lit import Market, Synthetic
 from foxhunt_lit.data import rolling
-from foxhunt_lit.data.bars import History
 from foxhunt_lit.evaluation import significance
 from foxhunt_lit.evaluation.summary import summarise
-from foxhunt_lit.market.fills import Tape
 from tests.making import FREE, ONE_BP, SMALL, account_of, bars_closing, read_run, table_of
 
 RANDOM = np.random.default_rng(0)
@@ -20,7 +18,7 @@ NOISE, SIGNAL = RANDOM.standard_normal((2, 3000))
 
 def verdict_on(returns, targets, market=FREE, tries=1):
     bars = bars_closing(100 * np.cumprod(np.r_[1, 1 + returns]))
-    return summarise(Tape(History((bars,)), market), [account_of(bars, targets, market)], tries)[0]["verdict"]
+    return summarise([account_of(bars, targets, market)], tries)[0]["verdict"]
 
 
 def informed(strength, **options):
@@ -82,7 +80,8 @@ def test_doing_nothing_and_losing_everything_are_said_plainly(target, label, rea
 def test_the_metrics_are_an_independent_librarys(foxhunt):
     status, out, err = foxhunt("train", *SMALL, "data.symbols=2", "out=run")
     summary, ledger = read_run("run")
-    net, annual = ledger.to_pandas().groupby("timestamp")["net"].mean(), summary["data"]["bars_per_year"]
+    equity = (1 + ledger.to_pandas().pivot_table("pnl", "timestamp", "seed", "sum")).cumprod().mean(axis=1)
+    net, annual = equity / equity.shift(fill_value=1) - 1, summary["data"]["bars_per_year"]
     expected = {
         "total_return": empyrical.cum_returns_final(net),
         "cagr": empyrical.annual_return(net, annualization=annual),
@@ -111,8 +110,8 @@ def test_a_dip_buyer_is_not_flattered_by_many_folds(monkeypatch):
         noise = random.standard_normal(1600)
         bars = bars_closing(100 * np.cumprod(np.r_[1, 1 + 0.002 * (noise + 0.1)]))
         account = account_of(bars, 1.0 * (rolling.lag(rolling.total(noise, 100), 1) < 0))
-        folded = replace(account, decisions=replace(account.decisions, fold=np.arange(1600) * 12 // 1600))
-        edges += summarise(Tape(History((bars,)), FREE), [folded])[0]["verdict"]["label"] == "edge"
+        folded = replace(account, panel=replace(account.panel, fold=np.arange(1600) * 12 // 1600))
+        edges += summarise([folded])[0]["verdict"]["label"] == "edge"
     assert edges <= 6
 
 
@@ -123,7 +122,7 @@ def test_ruin_is_never_an_edge(ruins, label):
     returns = 0.01 * (NOISE + 0.5 * np.sign(SIGNAL))
     bars = bars_closing(100 * np.cumprod(np.r_[1, 1 + returns]))
     accounts = [account_of(bars, np.where(np.arange(3000) == bar, -2 / returns, np.sign(SIGNAL))) for bar in ruins]
-    summary = summarise(Tape(History((bars,)), FREE), accounts)[0]
+    summary = summarise(accounts)[0]
     assert (summary["verdict"]["label"], "lost everything" in summary["verdict"]["reason"]) == (label, True)
     assert summary["test"]["total_return"] >= -1
 

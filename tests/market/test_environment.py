@@ -8,11 +8,11 @@ from gymnasium.utils.env_checker import check_env
 
 from foxhunt_lit import Folds, Market, Synthetic, TradingEnv, WalkForward
 from foxhunt_lit.data.bars import History, bars_per_year
-from foxhunt_lit.evaluation.metrics import Mix
+from foxhunt_lit.evaluation.metrics import PortfolioReturns
+from foxhunt_lit.market.account import run_account, run_accounts
 from foxhunt_lit.market.actions import Decisions
 from foxhunt_lit.market.environment import MarketEnvironment
 from foxhunt_lit.market.fills import Tape
-from foxhunt_lit.market.ledger import run_account
 from foxhunt_lit.market.playback import play_tests
 from foxhunt_lit.market.protocol import Member
 from tests.making import fit, small_data, ticking_martingale, tiny_ppo
@@ -84,7 +84,9 @@ def test_episodes_start_anywhere_in_a_members_training_rows_and_end_within_them(
 def test_validation_scores_what_the_ledger_would(data):
     environment = MarketEnvironment(data, Market(), MEMBERS, "all")
     scores = environment.validate(arbitrary_policy)
-    mix = Mix.of([run_account(environment.tape, walk(data, "validation", 1, symbol)) for symbol in range(2)])
+    mix = PortfolioReturns.of(
+        run_accounts(environment.tape, [walk(data, "validation", 1, symbol) for symbol in range(2)])
+    )
     # The purge takes nothing from the first symbol, so the mix has a bar for every time of the period.
     expected = mix.metrics(bars_per_year(data.history.timeline))
     assert scores["sharpe"][1] == pytest.approx(expected["sharpe"], rel=1e-9)

@@ -9,8 +9,8 @@ import torch
 from foxhunt_lit import PPO, Folds, Market, WalkForward
 from foxhunt_lit.data.bars import History
 from foxhunt_lit.data.features import features
+from foxhunt_lit.market.account import run_account
 from foxhunt_lit.market.fills import Tape
-from foxhunt_lit.market.ledger import run_account
 from tests.making import fit, ticking_martingale
 
 LOWEST = Market(fee_bps=0, maker_fee_bps=0, assumed_half_spread_bps=0, slippage_bps=0)

@@ -11,11 +11,11 @@ import torch
 
 from foxhunt_lit import Folds, InputError, Market, Synthetic, WalkForward
 from foxhunt_lit.data.bars import YEAR, History
-from foxhunt_lit.evaluation.metrics import Mix
+from foxhunt_lit.evaluation.metrics import PortfolioReturns
+from foxhunt_lit.market.account import run_account, run_accounts
 from foxhunt_lit.market.actions import Decisions
 from foxhunt_lit.market.environment import MarketEnvironment
 from foxhunt_lit.market.fills import Tape
-from foxhunt_lit.market.ledger import run_account
 from foxhunt_lit.market.protocol import Member
 from tests.making import FREE, QUICK, account_of, bars_closing, read_run, table_of
 
@@ -45,7 +45,7 @@ def test_nothing_fills_outside_the_session_on_either_side_of_a_clock_change(day)
 def test_a_position_is_closed_in_the_sessions_last_bar_by_the_clock():
     bars = bars_at(*half_hours("2024-01-02", "14:30", "16:30"), *half_hours("2024-01-03", "09:30", "10:00"))
     account = account_of(bars, [1] * 6, market(**CASH, flat_at_close=True), order="ioc")
-    assert account.holding.tolist() == account.decisions.target.tolist() == [1, 0, 0, 0, 1, 1]
+    assert account.holding.tolist() == account.target.tolist() == [1, 0, 0, 0, 1, 1]
 
 
 def test_a_day_that_ends_early_is_not_foreseen():
@@ -139,24 +139,20 @@ def test_training_validation_and_the_ledger_agree_under_every_rule(sizing):
     }
     data = WalkForward(History(tuple(marked)), Folds(count=1, validation=400))
     world = MarketEnvironment(data, Market(**rules, **sizing, weights="inverse_volatility"), [Member(0, 0, 0)], "all")
-    length, accounts = world.stretches["validation"].length, []
+    length, made = world.stretches["validation"].length, []
     actions = torch.tensor(random.integers(0, [5, 3, 3], (2, length, 3)))
     for symbol, (start, stop) in enumerate(data.rows["validation"][0]):
         target, order, urgency = actions[symbol, : stop - start].numpy().T
         rows = np.arange(start, stop)
-        accounts.append(
-            run_account(
-                world.tape, Decisions(0, symbol, rows, 0 * rows, world.holdings.numpy()[target], order, urgency)
-            )
-        )
+        made.append(Decisions(0, symbol, rows, 0 * rows, world.holdings.numpy()[target], order, urgency))
         state, rewards = torch.tensor([[[start, stop, world.flat, 0]]], dtype=torch.float64), []
         for action in actions[symbol, : stop - start]:
             state, reward, *_ = world.step(state, action[None, None])
             rewards.append(float(reward))
-        np.testing.assert_allclose(rewards, accounts[-1].net, atol=1e-14)
+        np.testing.assert_allclose(rewards, run_account(world.tape, made[-1]).net, atol=1e-14)
     scores, expected = (
         world.score(actions[None, :, :, None].expand(-1, -1, -1, 5, -1)),
-        Mix.of(accounts).metrics(world.bars_per_year),
+        PortfolioReturns.of(run_accounts(world.tape, made)).metrics(world.bars_per_year),
     )
     assert {name: float(score) for name, score in scores.items()} == pytest.approx(
         {name: expected[name] for name in scores}

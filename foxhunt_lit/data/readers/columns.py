@@ -2,29 +2,53 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
+import pyarrow as pa
 
-from foxhunt_lit.data.bars import FIELDS
+from foxhunt_lit.data.bars import FIELDS, Prices
 from foxhunt_lit.data.book import level_columns
-from foxhunt_lit.data.readers.names import SYNONYMS, TICK_VOLUME, plain
+from foxhunt_lit.data.readers.corporate_actions import ACTIONS
+from foxhunt_lit.data.readers.names import ACTION_NAMES, SYNONYMS, TICK_VOLUME, plain
 from foxhunt_lit.data.readers.numbers import marks_that_fit
 from foxhunt_lit.data.readers.table import Table
 from foxhunt_lit.errors import InputError
+from foxhunt_lit.notices import Notice
 
 Kind = Literal["bars", "trades", "book"]
-Role = Literal["timestamp", "symbol", "open", "high", "low", "close", "volume", "adjusted", "price", "funding"]
+Role = Literal[
+    "timestamp",
+    "symbol",
+    "open",
+    "high",
+    "low",
+    "close",
+    "volume",
+    "adjusted",
+    "price",
+    "funding",
+    "universe",
+    "contract",
+    "half_spread_bps",
+    "dividend",
+    "split",
+    "factor",
+]
+# These change a decision, so new bars must have them too, under the names that the run gave.
+DECISIVE_ROLES = ("universe", "half_spread_bps", *ACTIONS)
+ONLY_IF_NAMED = ("funding", "contract", *DECISIVE_ROLES)
 
 
 @dataclass(frozen=True)
 class Columns:
     kind: Kind
     values: dict[str, str]
-    """The file's name for each numeric role. A trade's price is its `close`, and its size its `volume`."""
+    """The file's name for each role. A trade's price is its `close`, and its size its `volume`."""
     levels: list[list[str | None]] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+    prices: Prices = "ohlc"
 
 
 def column_for(table: Table, named: Mapping[str, str], role: str, needed: bool = False) -> str | None:
@@ -37,41 +61,88 @@ def column_for(table: Table, named: Mapping[str, str], role: str, needed: bool =
 def symbol_column(table: Table, named: Mapping[str, str], times: list[str]) -> str | None:
     if not table.named and "symbol" not in named:
         return next((name for name in table.names[: table.names.index(times[0])] if not _is_number(table, name)), None)
+    if "symbol" not in named and "contract" in named:
+        return table.find([name for name in SYNONYMS["symbol"] if plain(name) != plain(named["contract"])])
     return column_for(table, named, "symbol")
 
 
-def find_columns(table: Table, named: Mapping[str, str], times: list[str]) -> Columns:
-    """`named` holds the columns that the user gave, by role."""
-    warnings: list[str] = []
+def find_columns(table: Table, named: Mapping[str, str], times: list[str], has_extras: bool = False) -> Columns:
+    """`named` holds the columns that the user gave, by role. A table that `has_extras` needs no prices."""
+    notices: list[Notice] = []
     if not table.named and not named.keys() & {*FIELDS[:4], "price"}:
         after = [name for name in table.names[table.names.index(times[-1]) + 1 :] if _is_number(table, name)]
-        guess = dict(zip(("price", "volume") if len(after) == 2 else FIELDS, after, strict=False))
+        guess = dict(zip({1: ("close",), 2: ("price", "volume")}.get(len(after), FIELDS), after, strict=False))
         named, order = guess | dict(named), ", ".join(guess)
-        warnings.append(
-            f"the file has no header, so the columns after the time are taken as {order}. See data.columns."
+        text = f"the file has no header, so the columns after the time are taken as {order}. See data.columns."
+        notices.append(Notice(f"files have no header, and are read as {order}", table.path, text))
+
+    others = {role: str(column_for(table, named, role)) for role in ONLY_IF_NAMED if role in named}
+    has_range = any(column_for(table, named, role) for role in FIELDS[:3])
+    if ("price" in named or not has_range) and (events := _events(table, named)):
+        if actions := [role for role in ACTIONS if role in named]:
+            raise InputError(f"data.columns.{actions[0]} applies to bars, and {table.path} holds {events.kind}.")
+        return replace(events, values=events.values | others, notices=notices)
+    if has_range:
+        values = {role: str(column_for(table, named, role, needed=True)) for role in FIELDS[:4]}
+    elif close := column_for(table, named, "close") or column_for(table, named, "adjusted"):
+        values = {"close": close}
+        text = (
+            f"{table.path} has no open, high or low, so it is read as closes alone, and an order fills at a close. "
+            "data.columns.open=NAME and so on name such columns."
         )
+        notices.append(Notice("files hold closes alone", table.path, text))
+    elif has_extras:
+        return Columns("bars", others, notices=notices, prices="none")
+    else:
+        fix = (
+            "Name it with data.columns.close=NAME. To forecast a series that has no prices, list its column in "
+            "data.extra_features and set model.target to it."
+        )
+        values = {"close": table.require(SYNONYMS["close"], "close", fix)}
 
-    funding = {"funding": name} if (name := column_for(table, named, "funding")) else {}
-    if "price" in named or not any(column_for(table, named, role) for role in FIELDS[:3]):
-        if table.find(["is_snapshot"]):
-            raise InputError(f"{table.path} holds changes to a book, not books.\nBring snapshots, quotes or trades.")
-        size = column_for(table, named, "volume") if "volume" in named else table.find(SYNONYMS["size"])
-        sized = {"volume": size} if size else {}
-        if "price" not in named and (levels := level_columns(table.names)):
-            return Columns(
-                "book", (sized if table.find(["action"]) or "volume" in named else {}) | funding, levels, warnings
-            )
-        if (price := column_for(table, named, "price")) and (size or "price" in named):
-            return Columns("trades", {"close": price} | sized | funding, warnings=warnings)
-
-    values = {role: str(column_for(table, named, role, needed=True)) for role in FIELDS[:4]}
     if volume := column_for(table, named, "volume") if "volume" in named else _volume(table, values["close"]):
         values["volume"] = volume
-    else:
-        warnings.append(f"{table.path} has no volume column; data.columns.volume=NAME names one.")
-    if adjusted := column_for(table, named, "adjusted"):
+    elif has_range:
+        text = f"{table.path} has no volume column; data.columns.volume=NAME names one."
+        notices.append(Notice("files have no volume column", table.path, text))
+    if (adjusted := column_for(table, named, "adjusted")) and named.keys() & set(ACTIONS):
+        text = f"{table.path}: {adjusted!r} is not used, since the named dividends, splits or factors take its place."
+        notices += [Notice("files have an adjusted close that is not used", table.path, text)] * (
+            adjusted != values["close"]
+        )
+    elif adjusted:
         values["adjusted"] = adjusted
-    return Columns("bars", values | funding, warnings=warnings)
+    return Columns("bars", values | others, notices=notices, prices="ohlc" if has_range else "closes")
+
+
+def _events(table: Table, named: Mapping[str, str]) -> Columns | None:
+    """The columns of order books or of trades, if the table holds those."""
+    if table.find(["is_snapshot"]):
+        raise InputError(f"{table.path} holds changes to a book, not books.\nBring snapshots, quotes or trades.")
+    size = column_for(table, named, "volume") if "volume" in named else table.find(SYNONYMS["size"])
+    sized = {"volume": size} if size else {}
+    if "price" not in named and "close" in named:
+        return None
+    if "price" not in named and (levels := level_columns(table.names)):
+        return Columns("book", sized if table.find(["action"]) or "volume" in named else {}, levels)
+    if (price := column_for(table, named, "price")) and (size or "price" in named):
+        return Columns("trades", {"close": price} | sized)
+    return None
+
+
+def unused_actions(table: Table, named: Mapping[str, str]) -> dict[str, str]:
+    """By role, the columns that are called like dividends, splits or factors, and that the user has not named."""
+    if "factor" in named:
+        return {}
+    names = {plain(name): name for name in table.names if name not in named.values()}
+    return {
+        role: names[plain(usual)]
+        for role in ACTIONS
+        for usual in ACTION_NAMES[role]
+        if role not in named
+        and plain(usual) in names
+        and not pa.types.is_nested(table.columns[names[plain(usual)]].type)
+    }
 
 
 def _is_number(table: Table, name: str) -> bool:

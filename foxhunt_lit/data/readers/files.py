@@ -9,6 +9,7 @@ from foxhunt_lit.data import cache, s3
 from foxhunt_lit.data.bars import History
 from foxhunt_lit.data.futures import continuous
 from foxhunt_lit.data.readers import lobster
+from foxhunt_lit.data.readers.corporate_actions import jump_notices
 from foxhunt_lit.data.readers.formats import read_source
 from foxhunt_lit.data.readers.options import ReadOptions
 from foxhunt_lit.data.readers.paths import find_sources, sample_file, symbols_of
@@ -47,9 +48,9 @@ class BarFiles(ReadOptions):
         from_bars = {symbol for symbol, own in pieces.items() if own[0].kind == "bars"}
         series = {symbol: make_series(pieces.pop(symbol), self, notes) for symbol in sorted(pieces)}
         symbols = [each.bars for each in series.values() if len(each.bars)]
-        symbols = continuous(symbols, self.roll, self.symbol or (), notes.warnings)
+        symbols = continuous(symbols, self.roll, self.symbol or (), notes.notices)
         if not symbols:
-            raise InputError(f"nothing that can be traded is left in {self.path}.\n{notes.warnings[-1]}")
+            raise InputError(f"nothing that can be traded is left in {self.path}.\n{notes.notices[-1].text}")
         if self.resample and from_bars:
             symbols = [
                 bars if bars.symbol in series.keys() - from_bars else resample(bars, self.resample) for bars in symbols
@@ -58,7 +59,7 @@ class BarFiles(ReadOptions):
         return History(
             symbols=tuple(symbols),
             name=symbols[0].symbol if len(symbols) == 1 else f"{symbols[0].symbol}+{len(symbols) - 1}",
-            warnings=tuple(dict.fromkeys(notes.warnings)),
+            notices=tuple(dict.fromkeys([*notes.notices, *jump_notices(notes.jumps)])),
             readings=tuple(dict.fromkeys(notes.readings)),
             timezone=self.timezone,
             by_the_clock=self.resample is None or by_the_clock(self.resample),
@@ -82,13 +83,15 @@ class BarFiles(ReadOptions):
                 f"{self.path} has no rows.\nIt is empty; for a download, check the dates and symbols asked for."
             )
         if empty:
-            notes.warnings.append(f"{len(empty):,} files have no rows, such as {empty[0]}.")
+            notes.warn("empty files", "", f"{len(empty):,} files have no rows, such as {empty[0]}.")
         for symbol in self.symbol or ():
             if symbol not in notes.symbols:
                 raise InputError(
                     f"{self.path} has no symbol {symbol}.\n{suggest(symbol, notes.symbols, 'data.symbol=')}"
                 )
+        if not pieces and (dates := [f"data.{key}={date}" for key in ("start", "end") if (date := getattr(self, key))]):
+            raise InputError(f"{self.path} has no sound rows within {' and '.join(dates)}.\nChoose other dates.")
         if not pieces:
-            cause = notes.warnings[-1] if notes.warnings else "Check data.publisher, and that the file has trades."
+            cause = notes.notices[-1].text if notes.notices else "Check data.publisher, and that the file has trades."
             raise InputError(f"no sound rows are left in {self.path}.\n{cause}")
         return pieces

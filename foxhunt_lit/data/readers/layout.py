@@ -15,6 +15,7 @@ SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": 
 # A run of spaces separates, except between a date and its time of day, or a time and AM or PM.
 SPACING = r"(?<=\S) +(?![ \r\n]|[AP]M\b|\d\d?:\d\d)"
 SUMMING_UP = re.compile(r"\W*(grand )?(totals?|sum|summe|gesamt|average|mean|count|highest|lowest)\b", re.IGNORECASE)
+DATE_HEADINGS = {plain(name) for name in TIMES}
 Rows = Sequence[list[str]]
 
 
@@ -63,7 +64,11 @@ def find_layout(rows: Rows) -> Layout | None:
     """None if no line looks like a header or like data."""
     widths = Counter(len(cells) for cells in rows if _values(cells) > 1)
     header = max(range(len(rows)), key=lambda line: _known(rows[line]) * (_values(rows[line]) < _known(rows[line])))
-    if _known(rows[header]) < 2 or _values(rows[header]) >= _known(rows[header]):
+    # Tickers may be numbers, so the header of a column for each may have only its first cell to show what it is.
+    dated = [line for line, cells in enumerate(rows) if widths[len(cells)] and plain(cells[0]) in DATE_HEADINGS]
+    if _known(rows[header]) < 2 and dated and _values(rows[dated[0]]):
+        header = dated[0]
+    elif _known(rows[header]) < 2 or _values(rows[header]) >= _known(rows[header]):
         if not widths:
             return None
         width = widths.most_common(1)[0][0]

@@ -46,6 +46,12 @@ SYNONYMS = {
     "size": _names("size amount qty quantity volume vol"),
     "adjusted": _names("adj_close adjusted_close close_adj adj_close_price"),
 }
+# These are applied only when they are named. Otherwise they are checked against the prices.
+ACTION_NAMES = {
+    "dividend": _names("dividend dividends div div_cash cash_dividend dividend_amount ex_dividend divamt"),
+    "split": _names("split splits stock_split stock_splits split_ratio split_factor split_coefficient"),
+    "factor": _names("factor adj_factor adjust_factor adjustment_factor price_factor"),
+}
 TICK_VOLUME = _names("tickvol tick_volume")
 KNOWN = {
     plain(name) for names in (*SYNONYMS.values(), TIMES, _names("target seed order urgency bid ask")) for name in names

@@ -2,12 +2,16 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PlainSerializer, PlainValidator
+import numpy as np
+from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 
 from foxhunt_lit.data import s3
+from foxhunt_lit.data.bars import Flags, Ints
+from foxhunt_lit.data.dates import Date, first_instant, last_instant
 from foxhunt_lit.data.readers.columns import Role
+from foxhunt_lit.data.readers.corporate_actions import ACTIONS
 from foxhunt_lit.data.readers.times import Clock
 from foxhunt_lit.data.resample import BarSize
 from foxhunt_lit.settings import Count, Flag, Name, Names, Whole
@@ -36,3 +40,18 @@ class ReadOptions(Clock):
     levels: Annotated[Count, Field(le=100)] = 10
     adjust: Flag = True
     roll: Literal["auto"] | Flag = "auto"
+    start: Date | None = None
+    end: Date | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.start and self.end and first_instant(self.start, self.timezone) > last_instant(self.end, self.timezone):
+            raise ValueError(f"data.start={self.start} is after data.end={self.end}")
+        for role in self.columns.keys() & {"adjusted", "factor"}:
+            if others := sorted(self.columns.keys() & set(ACTIONS) - {role}):
+                raise ValueError(f"data.columns.{role} takes in every {others[0]} already, so name only one of the two")
+        return self
+
+    def within_dates(self, time: Ints) -> Flags:
+        kept = np.ones(len(time), bool) if self.start is None else time >= first_instant(self.start, self.timezone)
+        return kept if self.end is None else kept & (time <= last_instant(self.end, self.timezone))

@@ -1,5 +1,6 @@
 """One table's rows as each symbol's records: bars, or trades or books that are yet to become bars."""
 
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,17 +10,22 @@ import pyarrow.compute as pc
 
 from foxhunt_lit.data.bars import FIELDS, Bars, Floats, Ints
 from foxhunt_lit.data.futures import is_spread, root_of
-from foxhunt_lit.data.readers.columns import Columns, Kind, find_columns, symbol_column
+from foxhunt_lit.data.readers.columns import Columns, Kind, find_columns, symbol_column, unused_actions
+from foxhunt_lit.data.readers.corporate_actions import ACTIONS, Jumps
 from foxhunt_lit.data.readers.options import ReadOptions
-from foxhunt_lit.data.readers.rows import faults
+from foxhunt_lit.data.readers.rows import UNUSED, faults
 from foxhunt_lit.data.readers.table import Table
 from foxhunt_lit.data.readers.times import read_times, time_columns
+from foxhunt_lit.data.readers.wide import stacked_if_closes
 from foxhunt_lit.errors import InputError
+from foxhunt_lit.notices import Notice
 
 # Databento's prices are whole billionths, and the largest integer stands for none.
 FIXED_POINT, UNDEFINED = 1e9, 2.0**63
 # Extra columns that only reading needs, under names that no command line can give.
-PUBLISHER, INSTRUMENT = "\0publisher", "\0instrument"
+HIDDEN = "\0"
+PUBLISHER, INSTRUMENT = f"{HIDDEN}publisher", f"{HIDDEN}instrument"
+BLANK_MEANS = {"volume": "zero", "funding": "no payment"}
 
 
 @dataclass(frozen=True)
@@ -38,8 +44,12 @@ class Notes:
     """What reading has met so far."""
 
     symbols: set[str] = field(default_factory=set)
-    warnings: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
     readings: list[str] = field(default_factory=list)
+    jumps: list[Jumps] = field(default_factory=list)
+
+    def warn(self, kind: str, subject: object, text: str) -> None:
+        self.notices.append(Notice(kind, subject, text))
 
 
 def read_pieces(
@@ -50,6 +60,8 @@ def read_pieces(
     if options.decimal:
         table = replace(table, decimal="," if options.decimal == "comma" else ".")
     times = time_columns(table, named.get("timestamp"))
+    if not options.extra_features or options.symbol:
+        table = stacked_if_closes(table, named, times, options.extra_features)
     symbols, codes = _symbols(table, symbol_column(table, named, times), default_symbol, notes)
     notes.symbols.update(symbols, filter(None, map(root_of, symbols)))
     wanted = np.array([not options.symbol or bool({name, root_of(name)} & set(options.symbol)) for name in symbols])[
@@ -63,7 +75,7 @@ def read_pieces(
     table, codes = table.where(wanted), codes[wanted]
     if not len(table):
         return
-    columns = find_columns(table, named, times)
+    columns = find_columns(table, named, times, bool(options.extra_features))
     if columns.kind == "trades" and table.find(["action"]) and table.find(["instrument_id"]):
         table, codes = table.where(trades := _trades(table)), codes[trades]
         if not len(table):
@@ -76,7 +88,11 @@ def read_pieces(
     roles = [f"{role} from {name!r}" for role, name in names.items()]
     roles += [f"{min(len(columns.levels), options.levels)} levels"] * bool(columns.levels)
     notes.readings.extend([*table.readings, *how, f"{columns.kind}: {', '.join(roles)}"])
-    notes.warnings.extend([*table.warnings, *columns.warnings])
+    notes.notices.extend([*table.notices, *columns.notices])
+    if not (kept := options.within_dates(time)).all():
+        table, codes, time = table.where(kept), codes[kept], time[kept]
+        if not len(table):
+            return
 
     values, book = _values(table, names, columns, options, notes)
     # A spread may trade at any price, and is left out of training unless it is asked for.
@@ -88,12 +104,18 @@ def read_pieces(
         for key, own in ((PUBLISHER, "publisher_id"), (INSTRUMENT, "instrument_id"))
         if (name := table.find([own]))
     }
-    close = values["close"] if book is None else _middle(book)
+    extra |= {HIDDEN + role: values[role] for role in ("contract", *ACTIONS) if role in values}
+    for role, name in unused_actions(table, named).items() if "close" in values and columns.kind == "bars" else ():
+        extra[f"{UNUSED}{role} {name}"] = np.nan_to_num(table.numbers(name))
+    close = _middle(book) if book is not None else values["close"] if "close" in values else np.ones(len(table))
     open_, high, low = (values.get(name, close) for name in FIELDS[:3])
     factor = values["adjusted"] / np.where(close == 0, 1, close) if "adjusted" in values else None
     volume = values.get("volume", np.zeros(len(table)))
-    every = Bars(
-        "", time, open_, high, low, close, volume, extra, book=book, factor=factor, funding=values.get("funding")
+    every = replace(
+        Bars("", time, open_, high, low, close, volume, extra, book, factor, prices=columns.prices),
+        funding=values.get("funding"),
+        universe=values["universe"] == 1 if "universe" in values else None,
+        half_spread_bps=values.get("half_spread_bps"),
     )
 
     by_symbol = sound[np.argsort(codes[sound], kind="stable")] if len(symbols) > 1 else sound
@@ -109,7 +131,8 @@ def _symbols(table: Table, column: str | None, default: str, notes: Notes) -> tu
         names, codes = table.codes(instrument)
         # One symbol's id can change from day to day. Ids that take turns are different symbols.
         if np.count_nonzero(np.diff(codes)) >= len(names):
-            notes.warnings.append(f"{table.path} has no symbols, so its instruments go by their ids.")
+            text = f"{table.path} has no symbols, so its instruments go by their ids."
+            notes.warn("files have no symbols", table.path, text)
             return names, codes
     if column is None:
         return [default], np.zeros(len(table), np.int64)
@@ -127,13 +150,12 @@ def _values(
     table: Table, names: dict[str, str], columns: Columns, options: ReadOptions, notes: Notes
 ) -> tuple[dict[str, Floats], Floats | None]:
     """The numbers by role, and any book: [row, level, bid price, ask price, bid size and ask size]."""
-    values = {role: table.numbers(name) for role, name in names.items()}
-    for role, meaning in (("volume", "zero"), ("funding", "no payment")):
+    values = {role: _numbers(table, role, name) for role, name in names.items()}
+    for role, meaning in BLANK_MEANS.items():
         if role in values and np.isnan(values[role]).any() and (blank := table.blank(names[role])).any():
             values[role] = np.where(blank, 0.0, values[role])
-            notes.warnings.append(
-                f"{table.place(blank.argmax())}: no {role}, taken as {meaning} ({blank.sum():,} such rows)."
-            )
+            text = f"{table.place(blank.argmax())}: no {role}, taken as {meaning} ({blank.sum():,} such rows)."
+            notes.warn(f"files have rows with no {role}", table.path, text)
     prices, book = [role for role in FIELDS[:4] if role in values], None
     if columns.kind == "book":
         book = np.zeros((len(table), min(len(columns.levels), options.levels), 4))
@@ -143,14 +165,25 @@ def _values(
         if "volume" in values and table.find(["action"]):
             values["volume"] = values["volume"] * _trades(table)
 
-    shown = values["close"] if book is None else book[:, 0, :2]
-    shown = np.abs(shown[(np.abs(shown) < UNDEFINED)])
+    shown = values.get("close", np.zeros(1)) if book is None else book[:, 0, :2]
     if table.find(["publisher_id"]) and table.find(["ts_event"]) and _in_fixed_point(table, shown):
         notes.readings.append("prices in Databento's fixed point, of billionths")
         values |= {role: _from_fixed_point(values[role]) for role in prices}
         if book is not None:
             book[..., :2] = _from_fixed_point(book[..., :2])
     return values, book
+
+
+def _numbers(table: Table, role: str, name: str) -> Floats:
+    if role == "universe":
+        return table.flags(name)
+    if role == "contract":
+        # Only a change matters, and a contract must get the same number in every file.
+        texts, codes = table.codes(name)
+        numbers = np.array([zlib.crc32(text.encode()) for text in texts], float)[codes]
+        return np.where(table.blank(name), np.nan, numbers)
+    values = table.numbers(name)
+    return np.where(table.blank(name), 0.0, values) if role in ("dividend", "split") else values
 
 
 def _level(table: Table, name: str, needed: bool, notes: Notes) -> Floats:
@@ -160,12 +193,14 @@ def _level(table: Table, name: str, needed: bool, notes: Notes) -> Floats:
         problem = f"{table.place(bad.argmax())}: {name} {table.value(name, bad.argmax())} is not a usable number"
         if needed:
             raise InputError(f"{problem}.\nCorrect the row, or pass data.bad_rows=drop to leave such rows out.")
-        notes.warnings.append(f"{problem}, so that level is taken as empty ({bad.sum():,} such rows).")
+        text = f"{problem}, so that level is taken as empty ({bad.sum():,} such rows)."
+        notes.warn("columns of a book have bad cells", f"{table.path}: {name}", text)
     return values
 
 
 def _in_fixed_point(table: Table, prices: Floats) -> bool:
     """Whole numbers that would otherwise be prices in the tens of millions."""
+    prices = np.abs(prices[np.abs(prices) < UNDEFINED])
     return table.fixed_point or not prices.size or (prices.max() >= 1e7 and not (prices % 1).any())
 
 
@@ -192,5 +227,5 @@ def _sound(
     if problem and bad_rows == "refuse":
         raise InputError(f"{problem}\nCorrect the row, or pass data.bad_rows=drop to leave such rows out.{fix}")
     if problem:
-        notes.warnings.append(f"dropped {bad.sum():,} bad rows. The first is {problem}")
+        notes.warn("files had bad rows", table.path, f"dropped {bad.sum():,} bad rows. The first is {problem}")
     return ~bad

@@ -6,10 +6,13 @@ import numpy as np
 
 from foxhunt_lit.data.bars import FIELDS, Bars, Floats, Ints, iso
 from foxhunt_lit.errors import InputError
+from foxhunt_lit.notices import Notice
 
 # Prices saved as float32 or to a few decimals can cross by this share without being wrong.
 ROUNDING = 1e-6
 LARGEST = 1e30
+# Begins the name of an extra column that is only checked against the prices.
+UNUSED = "\0unused "
 
 Fault = tuple[np.ndarray, str, tuple[str, ...]]
 
@@ -20,12 +23,18 @@ def faults(values: Mapping[str, Floats], signed: np.ndarray) -> Iterator[Fault]:
     Rows marked `signed` may have prices at or below zero.
     """
     for name, column in values.items():
-        yield ~(np.abs(column) < LARGEST), "{} is not a usable number", (name,)
+        wording = "{} is neither true nor false" if name == "universe" else "{} is not a usable number"
+        yield ~(np.abs(column) < LARGEST), wording, (name,)
     for name in (*FIELDS[:4], "adjusted"):
         if name in values:
             yield (values[name] <= 0) & ~signed, "{} is not above zero", (name,)
-    if "volume" in values:
-        yield values["volume"] < 0, "{} is negative", ("volume",)
+    for name in ("volume", "half_spread_bps", "dividend", "split"):
+        if name in values:
+            yield values[name] < 0, "{} is negative", (name,)
+    if "factor" in values:
+        yield values["factor"] <= 0, "{} is zero or less", ("factor",)
+    if "half_spread_bps" in values:
+        yield values["half_spread_bps"] >= 5000, "{} is half of the price or more", ("half_spread_bps",)
     if "high" in values:
         for name in ("low", "open", "close"):
             yield values["high"] < values[name] - ROUNDING * np.abs(values[name]), "{} is below {}", ("high", name)
@@ -33,7 +42,7 @@ def faults(values: Mapping[str, Floats], signed: np.ndarray) -> Iterator[Fault]:
             yield values["low"] > values[name] + ROUNDING * np.abs(values[name]), "{} is above {}", ("low", name)
 
 
-def in_order(bars: Bars, place: Callable[[int], str], publisher: Floats | None) -> tuple[Bars, list[str]]:
+def in_order(bars: Bars, place: Callable[[int], str], publisher: Floats | None) -> tuple[Bars, list[Notice]]:
     """Sorts by time and merges equal rows, with a warning for each. One publisher's rows at one time must be equal."""
     if (np.diff(bars.time) > 0).all():
         return bars, []
@@ -42,19 +51,20 @@ def in_order(bars: Bars, place: Callable[[int], str], publisher: Floats | None) 
     same = (np.diff(bars.time[order]) == 0) & (np.diff(publisher[order]) == 0)
     first, again = order[:-1][same], order[1:][same]
     # Downloads from different days adjust by different dividends, so `factor` must agree too.
-    if (conflicts := np.any([column[first] != column[again] for column in bars.columns().values()], axis=0)).any():
+    used = [column for name, column in bars.columns().items() if not name.startswith(f"extra/{UNUSED}")]
+    if (conflicts := np.any([column[first] != column[again] for column in used], axis=0)).any():
         one, other = first[conflicts.argmax()], again[conflicts.argmax()]
         raise InputError(
             f"{place(one)} and {place(other)}: two different bars for {bars.symbol} at {iso(bars.time[one])}.\n"
             "Remove the wrong one. If they are different symbols add a symbol column, and if the clocks went back "
             "set data.timezone."
         )
-    warnings = [*_sorting(bars), *[f"{bars.symbol}: merged {len(again):,} repeated rows."] * bool(len(again))]
+    warnings = [*_sorting(bars), *_merging(bars, len(again))]
     kept = np.delete(np.arange(len(bars)), again)
     return bars[kept[np.argsort(bars.time[kept], kind="stable")]], warnings
 
 
-def events_in_order(parts: list[Bars], paths: list[str]) -> tuple[Bars, list[str]]:
+def events_in_order(parts: list[Bars], paths: list[str]) -> tuple[Bars, list[Notice]]:
     """Trades or books from several files. Equal events within a file are real; only overlaps are merged."""
     warnings, kept, repeats = [], list[Bars](), 0
     for part, path in sorted(zip(parts, paths, strict=True), key=lambda each: each[0].time.min()):
@@ -74,9 +84,15 @@ def events_in_order(parts: list[Bars], paths: list[str]) -> tuple[Bars, list[str
                     "Remove one of them."
                 )
         kept += [part] * bool(len(part))
-    return Bars.joined(kept), [*warnings, *[f"{kept[0].symbol}: merged {repeats:,} repeated rows."] * bool(repeats)]
+    return Bars.joined(kept), [*warnings, *_merging(kept[0], repeats)]
 
 
-def _sorting(bars: Bars) -> list[str]:
+def _sorting(bars: Bars) -> list[Notice]:
     backward = int((np.diff(bars.time) < 0).sum())
-    return [f"{bars.symbol}: sorted by time; {backward:,} rows were earlier than the row before."] * bool(backward)
+    text = f"{bars.symbol}: sorted by time; {backward:,} rows were earlier than the row before."
+    return [Notice("symbols were sorted by time", bars.symbol, text)] * bool(backward)
+
+
+def _merging(bars: Bars, repeats: int) -> list[Notice]:
+    text = f"{bars.symbol}: merged {repeats:,} repeated rows."
+    return [Notice("symbols had repeated rows", bars.symbol, text)] * bool(repeats)

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from foxhunt_lit.data.bars import FIELDS, Bars
+from foxhunt_lit.data.bars import Bars, Floats
 from foxhunt_lit.data.book import two_sided
 from foxhunt_lit.data.futures import CONTINUOUS, spliced
 from foxhunt_lit.data.overview import facts
+from foxhunt_lit.data.readers.corporate_actions import ACTIONS, Jumps, factor_of, scaled, weigh_jumps
 from foxhunt_lit.data.readers.options import ReadOptions
-from foxhunt_lit.data.readers.records import INSTRUMENT, PUBLISHER, Notes, Piece
-from foxhunt_lit.data.readers.rows import events_in_order, in_order
+from foxhunt_lit.data.readers.records import HIDDEN, INSTRUMENT, PUBLISHER, Notes, Piece
+from foxhunt_lit.data.readers.rows import UNUSED, events_in_order, in_order
 from foxhunt_lit.data.resample import merged, resample
 from foxhunt_lit.errors import InputError
 
@@ -37,22 +38,29 @@ def make_series(pieces: list[Piece], options: ReadOptions, notes: Notes) -> Seri
         raise InputError(f"{bars.symbol} has books from the publishers {publishers}.\nSet data.publisher=N.")
     if kind == "bars" and publishers:
         bars = _consolidated(bars)
-        notes.warnings.append(
+        text = (
             f"{bars.symbol}: merged {len(records):,} bars from the publishers {publishers} into {len(bars):,}, with "
             "the open and close of the busiest. data.publisher=N takes one."
         )
+        notes.warn("symbols were merged from several publishers", bars.symbol, text)
     elif instrument is not None and options.roll and CONTINUOUS.fullmatch(bars.symbol):
-        bars = spliced(bars, instrument, notes.warnings)
+        bars = spliced(bars, instrument, notes.notices)
     if kind == "book":
         own["volume_sum"] = own["volume_sum"] if any("volume" in each for each in notes.readings) else None
-        bars = two_sided(bars, notes.warnings)
+        bars = two_sided(bars, notes.notices)
     if kind != "bars" and len(bars):
         size = options.resample or USUAL_SIZE[kind]
         notes.readings.append(f"{kind} made into bars of {size} (data.resample)")
         bars = resample(bars, size, from_events=True)
     if options.resample and len(bars):
         own = facts(bars if kind != "bars" else resample(bars, options.resample))
-    return Series(_adjusted(bars, options.adjust, notes) if kind == "bars" and bars.roll is None else bars, own)
+    hidden = {name: values for name, values in bars.extra.items() if name.startswith(HIDDEN)}
+    bars = replace(bars, extra={name: values for name, values in bars.extra.items() if name not in hidden})
+    if kind == "bars" and bars.roll is None:
+        bars = _with_actions(bars, hidden, options, notes)
+    if (contract := hidden.get(f"{HIDDEN}contract")) is not None and bars.roll is None:
+        bars = replace(bars, roll=1.0 * (np.diff(contract, prepend=contract[:1]) != 0))
+    return Series(bars, own)
 
 
 def _joined(pieces: list[Piece], notes: Notes) -> Bars:
@@ -62,11 +70,11 @@ def _joined(pieces: list[Piece], notes: Notes) -> Bars:
             {
                 name: each.shape[1:]
                 for name, each in own.bars.columns().items()
-                if name not in (f"extra/{PUBLISHER}", f"extra/{INSTRUMENT}")
+                if not name.startswith(f"extra/{HIDDEN}")
             }
             for own in (first, piece)
         ]
-        if piece.kind != first.kind or shapes[0] != shapes[1]:
+        if (piece.kind, piece.bars.prices) != (first.kind, first.bars.prices) or shapes[0] != shapes[1]:
             raise InputError(
                 f"{first.path} and {piece.path} hold different kinds of records for {first.bars.symbol}, such as "
                 "bars and trades, or prices with and without an adjusted close.\nPoint data.path at one kind."
@@ -83,7 +91,7 @@ def _joined(pieces: list[Piece], notes: Notes) -> Bars:
             return f"{piece.path}, {piece.unit} {piece.lines[row - ends[index]]}"
 
         records, repairs = in_order(records, place, records.extra.get(PUBLISHER))
-    notes.warnings.extend(repairs)
+    notes.notices.extend(repairs)
     return records
 
 
@@ -94,15 +102,29 @@ def _consolidated(bars: Bars) -> Bars:
     return replace(merged(bars, first), open=bars.open[np.r_[first[1:], len(bars)] - 1])
 
 
+def _with_actions(quoted: Bars, hidden: dict[str, Floats], options: ReadOptions, notes: Notes) -> Bars:
+    """Scaled by the named dividends, splits and factors, or else to the adjusted close."""
+    named = {role: hidden[HIDDEN + role] for role in ACTIONS if HIDDEN + role in hidden}
+    bars = scaled(quoted, factor_of(named, quoted.close)) if named else _adjusted(quoted, options.adjust, notes)
+    columns = {str(role): name for role, name in options.columns.items()}
+    for role, values in named.items():
+        notes.jumps.append(
+            Jumps(bars.symbol, role, columns[role], True, weigh_jumps(quoted, role, values, quoted.close))
+        )
+    for key in (key for key in hidden if key.startswith(UNUSED)):
+        role, _, name = key.removeprefix(UNUSED).partition(" ")
+        notes.jumps.append(Jumps(bars.symbol, role, name, False, weigh_jumps(bars, role, hidden[key], quoted.close)))
+    return bars
+
+
 def _adjusted(bars: Bars, adjust: bool, notes: Notes) -> Bars:
     if bars.factor is None or (bars.factor == 1).all():
         return replace(bars, factor=None)
     if not adjust:
-        notes.warnings.append(f"{bars.symbol}: the adjusted close is not used, so splits and dividends count as moves.")
+        text = f"{bars.symbol}: the adjusted close is not used, so splits and dividends count as moves."
+        notes.warn("symbols have an adjusted close that is not used", bars.symbol, text)
         return replace(bars, factor=None)
     changed = np.count_nonzero(bars.factor != 1)
-    notes.warnings.append(
-        f"{bars.symbol}: scaled {changed:,} bars to the adjusted close. data.adjust=false leaves them."
-    )
-    prices = {name: getattr(bars, name) * bars.factor for name in FIELDS[:4]}
-    return replace(bars, **prices, volume=bars.volume / bars.factor)
+    text = f"{bars.symbol}: scaled {changed:,} bars to the adjusted close. data.adjust=false leaves them."
+    notes.warn("symbols were scaled to the adjusted close", bars.symbol, text)
+    return scaled(bars, bars.factor)

@@ -12,8 +12,10 @@ from foxhunt_lit.data.bars import Floats, Ints
 from foxhunt_lit.data.readers.names import plain, without_units
 from foxhunt_lit.data.readers.numbers import Mark, parse_numbers
 from foxhunt_lit.errors import InputError
+from foxhunt_lit.notices import Notice
 
 BLANKS = ("", "-", "--", "n/a", "na", "nan", "null", "none", "#n/a")
+YES, NO = ("true", "t", "yes", "y", "1", "1.0", "1,0"), ("false", "f", "no", "n", "0", "0.0", "0,0")
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Table:
     fixed_point: bool = False
     """Whether its prices are known to be Databento's integers."""
     readings: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
 
     @staticmethod
     def of(path: Path, columns: pa.Table, unit: str = "row") -> "Table":
@@ -98,10 +100,16 @@ class Table:
             )
         return parse_numbers(text, self.decimal or ".")
 
+    def flags(self, column: str) -> Floats:
+        """1 for true and 0 for false, with NaN for each cell that is neither."""
+        index = np.asarray(pc.index_in(pc.utf8_lower(self.text(column)), pa.array(YES + NO)).fill_null(-1))
+        return np.where(index < 0, np.nan, index < len(YES))
+
     def codes(self, column: str) -> tuple[list[str], Ints]:
         """A column's distinct texts, and each row's index into them."""
-        encoded = self.text(column).cast(pa.large_string()).combine_chunks().dictionary_encode()
-        return encoded.dictionary.to_pylist(), np.asarray(encoded.indices, np.int64)
+        cells = self._cast(column, pa.large_string()).fill_null("").combine_chunks().dictionary_encode()
+        trimmed = pc.utf8_trim_whitespace(cells.dictionary).dictionary_encode()
+        return trimmed.dictionary.to_pylist(), np.asarray(trimmed.indices, np.int64)[np.asarray(cells.indices)]
 
     def _cast(self, column: str, kind: pa.DataType) -> pa.ChunkedArray:
         try:

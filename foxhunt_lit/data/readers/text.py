@@ -25,6 +25,7 @@ from foxhunt_lit.data.readers.numbers import decimal_mark
 from foxhunt_lit.data.readers.table import Table
 from foxhunt_lit.data.readers.wide import stacked
 from foxhunt_lit.errors import InputError
+from foxhunt_lit.notices import Notice
 
 ENCODINGS = ["utf_16", "utf_32", "cp1252", "cp1251", "cp932", "gb18030", "utf_16_le", "utf_16_be"]
 EDGE_BYTES, EDGE_LINES, SAMPLED_ROWS = 2**18, 60, 300
@@ -73,14 +74,12 @@ def read_text(path: Path, data: bytes) -> Table:
     sample = table.columns.take(np.unique(np.linspace(0, len(table) - 1, min(len(table), SAMPLED_ROWS)).astype(int)))
     cells = (cell.strip() for column in sample.columns[:40] for cell in column.to_pylist())
     notes = [_decoded(line) for line in footer if line.strip(b" \t\r,;|")] if len(table) else []
+    footers = [f"{path}: left out a footer of {len(notes)} lines: {note[:60]!r}." for note in notes[:1]]
     table = replace(
         table,
         decimal=decimal_mark(cells, separator),
         readings=(f"{SEPARATORS[separator]} between fields, and rows from line {layout.first_line + 1}",),
-        warnings=(
-            *table.warnings,
-            *(f"{path}: left out a footer of {len(notes)} lines: {note[:60]!r}." for note in notes[:1]),
-        ),
+        notices=(*table.notices, *(Notice("files have a footer", path, text) for text in footers)),
     )
     return stacked(table, layout.names, layout.symbols) if layout.symbols else table
 
@@ -131,5 +130,7 @@ def _rows(path: Path, body: memoryview, separator: str, layout: Layout) -> Table
             cells = pc.utf8_trim(column, " \t\ufeff")
             filled |= np.asarray(pc.not_equal(cells, ""))
             again &= np.asarray(pc.equal(cells, name))
-    repeats = [f"{path}: left out {again.sum():,} repeats of the header."] if again.any() else []
-    return Table(path, columns, lines, "line", layout.named, warnings=tuple(repeats)).where(filled & ~again)
+    repeats = Notice("files repeat their header", path, f"{path}: left out {again.sum():,} repeats of the header.")
+    return Table(path, columns, lines, "line", layout.named, notices=(repeats,) if again.any() else ()).where(
+        filled & ~again
+    )

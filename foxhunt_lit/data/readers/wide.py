@@ -1,29 +1,106 @@
-"""Tables with a set of columns for each symbol, as yfinance saves them."""
+"""Tables with a set of columns for each symbol, as yfinance saves them, or with one column of closes for each."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 import pyarrow as pa
 
-from foxhunt_lit.data.readers.names import KNOWN, plain
+from foxhunt_lit.data.bars import FIELDS
+from foxhunt_lit.data.book import level_columns
+from foxhunt_lit.data.readers.names import KNOWN, SYNONYMS, plain, without_units
 from foxhunt_lit.data.readers.table import Table
+from foxhunt_lit.errors import InputError
+from foxhunt_lit.notices import Notice, a_few
 
 PAIR = re.compile(r"\('(.*)', '(.*)'\)")
+# C, O, V and LOW are tickers as well as names of columns.
+TICKER = re.compile(r"(?!LAST$)[A-Z]{1,4}")
+VALUES = {plain(name) for role, names in SYNONYMS.items() if role != "symbol" for name in names}
+# What pandas calls an index that has no name.
+INDEX = re.compile(r"|Unnamed: \d+|__index_level_\d+__|index")
+WIDEST_BAR_TABLE = 12
 
 
 def stacked(table: Table, fields: Sequence[str], symbols: Sequence[str]) -> Table:
     """One symbol under another. A column with no symbol is shared, and a symbol's row of blanks is no bar."""
     numbered = replace(table, columns=table.columns.rename_columns([str(index) for index in range(len(table.names))]))
-    parts = []
-    for symbol in dict.fromkeys(filter(None, symbols)):
-        own = [index for index, each in enumerate(symbols) if each in ("", symbol)]
-        traded = ~np.all([numbered.blank(str(index)) for index in own if symbols[index]], axis=0)
-        columns = numbered.columns.select(own).rename_columns([fields[index] for index in own])
+    indices: dict[str, list[int]] = {}
+    for index, symbol in enumerate(symbols):
+        indices.setdefault(symbol, []).append(index)
+    shared, parts, notices = indices.pop("", []), [], list(table.notices)
+    for symbol, own in indices.items():
+        traded, kept = ~np.all([numbered.blank(str(index)) for index in own], axis=0), sorted(shared + own)
+        columns = numbered.columns.select(kept).rename_columns([fields[index] for index in kept])
         parts.append(replace(table, columns=columns).with_column("symbol", symbol).where(traded))
+        if not traded.any():
+            notices.append(Notice("symbols have no values", symbol, f"{symbol} has no values, so it is left out."))
     columns = pa.concat_tables([part.columns for part in parts], promote_options="permissive")
-    return replace(table, columns=columns, lines=np.concatenate([part.lines for part in parts]))
+    return replace(table, columns=columns, lines=np.concatenate([part.lines for part in parts]), notices=tuple(notices))
+
+
+def stacked_if_closes(table: Table, named: Mapping[str, str], times: list[str], extras: Sequence[str]) -> Table:
+    """A table that has no column for symbols or for prices has a column of closes for each ticker."""
+    if not table.named or named.keys() & {"symbol", "price", "adjusted", *FIELDS} or table.find(SYNONYMS["symbol"]):
+        return table
+    shared = {*times, *named.values(), *extras}
+    tickers = [name for name in table.names if name not in shared and not INDEX.fullmatch(name)]
+    known = [name for name in tickers if {plain(name), without_units(name)} & VALUES]
+    if len(known) == len(tickers) or not all(map(TICKER.fullmatch, known)) or level_columns(tickers):
+        return table
+    if _has_known_prices(table, tickers) or not all(_holds_numbers(table, name) for name in tickers):
+        return table
+    if twice := [name for name in set(tickers) if tickers.count(name) > 1]:
+        raise InputError(f"{table.path} has several columns called {twice[0]}.\nRename or remove all but one.")
+    if len(tickers) <= WIDEST_BAR_TABLE and _look_like_bars(table, tickers):
+        return table
+    text = (
+        f"{table.path} has no column of symbols or of prices, so each of its columns is read as a ticker's closes: "
+        f"{a_few(tickers)}. If that is wrong, name the close with data.columns.close=NAME."
+    )
+    notice = Notice("files have a column of closes for each ticker", table.path, text)
+    kept = [name for name in table.names if name in shared or name in tickers]
+    # One type for all, since a ticker with no values may have been saved as text or as nulls.
+    kinds = {table.columns[name].type for name in tickers}
+    columns = [table.text(name) if name in tickers and len(kinds) > 1 else table.columns[name] for name in kept]
+    table = replace(table, columns=pa.table(columns, kept), notices=(*table.notices, notice))
+    fields, symbols = zip(*((name, "") if name in shared else ("close", name) for name in kept), strict=True)
+    return stacked(table, fields, symbols)
+
+
+def _holds_numbers(table: Table, name: str) -> bool:
+    """Mostly, so that one bad cell is refused by its line. Text, such as a column of symbols, does not."""
+    if table.names.count(name) > 1:
+        return True
+    kind = table.columns[name].type
+    if pa.types.is_temporal(kind) or pa.types.is_boolean(kind) or pa.types.is_nested(kind):
+        return False
+    missing = np.isnan(table.numbers(name))
+    return not missing.any() or bool(np.count_nonzero(missing & ~table.blank(name)) <= np.count_nonzero(~missing))
+
+
+def _has_known_prices(table: Table, tickers: list[str]) -> bool:
+    """Whether the columns are bars under short names such as O, H, L and C, or trades under PX and QTY."""
+    prices = [table.find(SYNONYMS[role]) for role in FIELDS[:4]]
+    if all(prices) and len(tickers) > WIDEST_BAR_TABLE:
+        open_, high, low, close = (table.numbers(str(name)) for name in prices)
+        return bool(np.mean((high >= np.maximum(open_, close)) & (low <= np.minimum(open_, close))) > 0.9)
+    is_trades = len(tickers) <= WIDEST_BAR_TABLE and table.find(SYNONYMS["price"]) and table.find(SYNONYMS["size"])
+    return all(prices) or bool(is_trades)
+
+
+def _look_like_bars(table: Table, tickers: list[str]) -> bool:
+    """Whether two columns closely bound two others, as a high and a low do, in a language that is not known here."""
+    values = np.column_stack([table.numbers(name)[:1000] for name in tickers])
+    values = values[:, np.isfinite(values).mean(0) > 0.9]
+    values = values[np.isfinite(values).all(1)]
+    for high, low in permutations(values.T, 2) if len(values) > 2 else ():
+        within = ((values <= high[:, None]) & (values >= low[:, None])).mean(0) > 0.98
+        if within.sum() >= 4 and np.median(high - low) < 5 * np.abs(np.diff(high)).mean():
+            return True
+    return False
 
 
 def stacked_if_paired(table: Table) -> Table:

@@ -38,4 +38,5 @@ def study_report(study: Summary, maximise: bool, holdout: Tables) -> str:
     grid = Grid(["trial", "state", objective, *(key.removeprefix("model.") for key in keys)], cells, left=2)
     trials = Section("Trials", note, figures, grid, [("rerun", study["best"]["command"])])
     title = f"Study {study['name']}: trial {study['best']['number']} in the holdout"
-    return run_report(study["holdout"] | {"verdict": study["verdict"]}, holdout, title, (trials,))
+    own = {"verdict": study["verdict"], "warnings": [*study["warnings"], *study["holdout"]["warnings"]]}
+    return run_report(study["holdout"] | own, holdout, title, (trials,))

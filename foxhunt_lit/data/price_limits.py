@@ -1,0 +1,36 @@
+"""Bars that are locked at a price limit, judged from each bar and those before it."""
+
+import numpy as np
+
+from foxhunt_lit.data import rolling
+from foxhunt_lit.data.bars import Bars, Floats
+
+LIMIT_BARS = 100
+# No exchange's daily limit is much tighter than the first. China's tightest for shares, 5%, rounds to the second.
+SMALLEST_LIMIT, CLEAR_LIMIT = 0.02, 0.045
+USUAL_MOVES, RARELY = 4, 20
+
+
+def locked_direction(bars: Bars) -> Floats:
+    """1 for a bar locked up, -1 for one locked down, and otherwise 0.
+
+    A locked bar has one price, far from the last close, in a series whose recent bars mostly have a range. Far is
+    four times the usual move or, where one-price bars are rare, any move as large as a common limit.
+    """
+    flat = bars.high == bars.low
+    if bars.prices != "ohlc" or not flat.any():
+        return np.zeros(len(bars))
+    before = rolling.lag(bars.close, 1, bars.close[0])
+    move = np.divide(bars.close - before, np.abs(before), out=np.zeros(len(bars)), where=before != 0)
+    if not (jumped := flat & (np.abs(move) >= SMALLEST_LIMIT)).any():
+        return np.zeros(len(bars))
+    # A run of locked bars must not come to look usual, and a bar in which nothing traded says nothing.
+    ordinary = flat & ~jumped & ((bars.volume > 0) | (not bars.volume.any()))
+    ranged, thin, moved = (
+        rolling.lag(rolling.total(1.0 * each, LIMIT_BARS), 1)
+        for each in (~flat, ordinary, np.abs(move) * (~flat | ordinary))
+    )
+    far = (np.abs(move) * (ranged + thin) >= USUAL_MOVES * moved) | (
+        (np.abs(move) >= CLEAR_LIMIT) & (ranged >= RARELY * thin)
+    )
+    return np.sign(move) * (jumped & far & (ranged > thin))

@@ -1,0 +1,302 @@
+"""One account for each seed: what its decisions held, paid and earned."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from foxhunt_lit.data.bars import Flags, Floats, Ints, iso
+from foxhunt_lit.errors import InputError
+from foxhunt_lit.market.actions import AGGRESSIVE, MARKET, Decisions
+from foxhunt_lit.market.fills import Fill, Tape
+from foxhunt_lit.market.orders import holdings_after, resizes
+from foxhunt_lit.market.panel import Panel
+from foxhunt_lit.market.settlement import Orders, Settled, period_returns, settle_accounts
+
+# Pieces of this many entries stay in the processor's cache.
+PIECE = 2**16
+# Seeds are settled side by side, up to this many entries in all.
+ENTRIES_TOGETHER = 2**22
+# An order for a smaller share of its position than this is rounding.
+DUST = 1e-12
+
+
+class Choices(NamedTuple):
+    """One seed's decisions by entry. `size` is a target or, `as_weights`, a weight. NaN sends no order."""
+
+    seed: int
+    size: Floats
+    order: np.ndarray
+    urgency: np.ndarray
+    as_weights: bool = False
+
+
+@dataclass(frozen=True)
+class Account:
+    """One seed's trading, from flat. Arrays run along the panel's entries, except `returns`, which is by period.
+
+    `pnl`, `paid`, `turnover` and `brought` are shares of the equity before the entry's period, and `weight` of the
+    equity after it. The properties give the same on the scale of the symbol's allocation.
+    """
+
+    panel: Panel
+    choices: Choices
+    """As they were carried out, and so with any closing at a session's end or on leaving the universe."""
+    returns: Floats
+    fill_price: Floats
+    holding: Floats
+    brought: Floats
+    """The position brought into the bar, in the units that `Tape.earns` is for."""
+    weight: Floats
+    turnover: Floats
+    paid: Floats
+    pnl: Floats
+    unfilled: Flags
+    resized: Flags
+    closed_at_end: int
+    """How many positions were closed because their series ended."""
+
+    @property
+    def seed(self) -> int:
+        return self.choices.seed
+
+    @property
+    def ruined(self) -> bool:
+        return bool(self.returns.min() <= -1)
+
+    @cached_property
+    def log_equity(self) -> Floats:
+        """Before each period, and after the last."""
+        with np.errstate(divide="ignore"):
+            return np.r_[0.0, np.log1p(self.returns).cumsum()]
+
+    @property
+    def target(self) -> Floats:
+        """The holding, where no order was sent."""
+        size = self._on_allocation(self.choices.size) if self.choices.as_weights else self.choices.size
+        return np.where(np.isnan(size), self.holding, size)
+
+    @property
+    def exposure(self) -> Floats:
+        return self._on_allocation(self.weight, after=True)
+
+    @property
+    def traded(self) -> Floats:
+        return self._on_allocation(self.turnover)
+
+    @property
+    def cost(self) -> Floats:
+        return self._on_allocation(self.paid)
+
+    @property
+    def net(self) -> Floats:
+        return self._on_allocation(self.pnl)
+
+    def _on_allocation(self, share: Floats, after: bool = False) -> Floats:
+        """In contract sizing, an allocation is a share of the starting capital and does not grow with the equity."""
+        if self.panel.tape.compounds or self.choices.as_weights:
+            return share / self.panel.scale
+        return share * np.exp(self.log_equity)[self.panel.period + after] / self.panel.scale
+
+
+class _Sent(NamedTuple):
+    choices: Choices
+    orders: Orders
+    holding: Floats | None
+    """Known in advance for targets, but not for weights."""
+    resized: Flags
+
+
+def run_accounts(tape: Tape, made: Iterable[Decisions]) -> list[Account]:
+    """An account for each seed. All of them must have decisions for the same rows."""
+    by_seed: dict[int, list[Decisions]] = {}
+    for decisions in made:
+        by_seed.setdefault(decisions.seed, []).append(decisions)
+    like = next(iter(by_seed.values()))
+    bounds, fold = np.array([(each.row[0], each.row[-1] + 1) for each in like]), _joined(like, "fold")
+    panel = Panel.of(tape, np.array([each.symbol for each in like]), bounds, fold if fold.any() else 0)
+    return trade(panel, [_choices(seed, own) for seed, own in by_seed.items()])
+
+
+def run_account(tape: Tape, decisions: Decisions) -> Account:
+    """One symbol's decisions, in an account of its own."""
+    return run_accounts(tape, [decisions])[0]
+
+
+def _choices(seed: int, made: Sequence[Decisions]) -> Choices:
+    order, urgency = (_joined(made, name).astype(np.int8, copy=False) for name in ("order", "urgency"))
+    return Choices(seed, _joined(made, "target"), order, urgency, made[0].as_weights)
+
+
+def _joined(made: Sequence[Decisions], name: str) -> np.ndarray:
+    return np.concatenate([getattr(each, name) for each in made])
+
+
+def trade(panel: Panel, seeds: Sequence[Choices], keep_hours: bool = True) -> list[Account]:
+    accounts, together = [], max(ENTRIES_TOGETHER // len(panel), 1)
+    for first in range(0, len(seeds), together):
+        sent = [_send(panel, _closing(panel, each, keep_hours)) for each in seeds[first : first + together]]
+        lanes = zip(*(each.orders for each in sent), strict=True)
+        orders = Orders(*(np.stack(part) if len(sent) > 1 else part[0][None] for part in lanes))
+        settled = settle_accounts(panel, orders, panel.tape.compounds or seeds[0].as_weights)
+        del orders, lanes
+        accounts += [_account(panel, sent.pop(0), Settled(*own)) for own in zip(*settled, strict=True)]
+    return accounts
+
+
+def buy_and_hold(panel: Panel) -> Account:
+    """A target of 1 in every symbol, at the same costs, and with no closing at a session's end."""
+    every = np.ones(len(panel), np.int8)
+    return trade(panel, [Choices(0, np.ones(len(panel)), MARKET * every, AGGRESSIVE * every)], keep_hours=False)[0]
+
+
+def delayed(accounts: Sequence[Account]) -> list[Account]:
+    """The same decisions, each one bar later."""
+    panel = accounts[0].panel
+    late = [
+        each._replace(
+            size=panel.before(each.size, np.nan), order=np.roll(each.order, 1), urgency=np.roll(each.urgency, 1)
+        )
+        for each in (account.choices for account in accounts)
+    ]
+    return trade(panel, late)
+
+
+def _closing(panel: Panel, choices: Choices, keep_hours: bool) -> Choices:
+    closing = (panel.tape.closing if keep_hours else panel.tape.outside).cpu().numpy()[panel.row]
+    return (
+        _as_market_orders(choices, closing)._replace(size=np.where(closing, 0.0, choices.size))
+        if closing.any()
+        else choices
+    )
+
+
+def _as_market_orders(choices: Choices, where: Flags) -> Choices:
+    order, urgency = choices.order.copy(), choices.urgency.copy()
+    order[where], urgency[where] = MARKET, AGGRESSIVE
+    return choices._replace(order=order, urgency=urgency)
+
+
+def _fills(
+    panel: Panel, choices: Choices, entries: Ints, side: np.ndarray | None = None
+) -> Iterator[tuple[Ints, Fill]]:
+    """Piece by piece. Without a `side` for each of the panel's entries, for a sale and then a purchase."""
+    device = panel.tape.prices.device
+    for own in np.split(entries, range(PIECE, len(entries), PIECE)):
+        parts = (
+            panel.row[own],
+            np.array([[-1], [1]]) if side is None else side[own],
+            choices.order[own],
+            choices.urgency[own],
+        )
+        fill = panel.tape.fill(*(torch.as_tensor(each, device=device) for each in parts))
+        yield own, Fill(*(each.cpu() for each in fill))
+
+
+def _gains(panel: Panel, choices: Choices, entries: Ints, gains: Floats) -> None:
+    for own, fill in _fills(panel, choices, entries):
+        gains[0, own], gains[1, own] = torch.where(fill.filled, fill.gain, torch.nan).numpy()
+
+
+def _send(panel: Panel, choices: Choices) -> _Sent:
+    gains, resized = np.full((2, len(panel)), np.nan), np.zeros(len(panel), bool)
+    if choices.as_weights:
+        _gains(panel, choices, np.flatnonzero(~np.isnan(choices.size)), gains)
+        return _Sent(choices, Orders(_in_tape_units(panel, choices.size), *gains), None, resized)
+
+    # An order that repeats the last one is priced only if that one might not have filled.
+    sent = ~np.isnan(choices.size)
+    sure = sent & (choices.order == MARKET) & panel.tape.fills_any_market_order.cpu().numpy()[panel.row]
+    _gains(panel, choices, np.flatnonzero(sent & ~sure), gains)
+    holding = holdings_after(choices.size, sure | ~np.isnan(gains[0]), sure | ~np.isnan(gains[1]), panel.first)
+    held = panel.before(holding)
+    if (panel.lineup != panel.before(panel.lineup))[held != 0].any():
+        own_order = sent & (choices.size != held)
+        free = panel.tape.fills_any_market_order.cpu().numpy()[panel.row] & (~own_order | (choices.order == MARKET))
+        resized = resizes(*map(torch.from_numpy, (panel.lineup, panel.slot, held == 0, free))).numpy()
+        choices = _as_market_orders(choices, resized & ~own_order)
+    _gains(panel, choices, np.flatnonzero(resized | (sure & (holding != held))), gains)
+    # An order trades on its own side only, even if the position has drifted past its target.
+    gains[0, (holding >= held) & ~resized] = gains[1, (holding <= held) & ~resized] = np.nan
+    return _Sent(choices, Orders(holding * panel.allocation, *gains), holding, resized)
+
+
+def _in_tape_units(panel: Panel, weight: Floats) -> Floats:
+    """In contract sizing, a weight asks for as many contracts as are worth that share of the equity."""
+    if panel.tape.compounds:
+        return weight
+    worth = panel.tape.notional.cpu().numpy()[panel.row - 1]
+    if (worthless := np.flatnonzero((worth == 0) & (np.abs(weight) > 0))).size:
+        symbol = panel.history.symbols[panel.symbols[panel.slot[worthless[0]]]].symbol
+        time = panel.history.timeline[panel.history.moments[panel.row[worthless[0]] - 1]]
+        raise InputError(f"{symbol} closes at zero at {iso(time)}, so no weight can be held in it.\nUse targets.")
+    return weight / np.where(worth == 0, 1, worth)
+
+
+def _account(panel: Panel, sent: _Sent, settled: Settled) -> Account:
+    tape, choices, (returns, held, after) = panel.tape, sent.choices, settled
+    ruin = int((returns <= -1).argmax()) if returns.min() <= -1 else len(returns)
+    alive, change = panel.moment <= ruin, after - held
+    side, holding, unfilled = _outcomes(panel, sent, change, after)
+    resized = sent.resized & alive
+    del sent
+    if len(panel.period_starts) < len(returns):
+        within = _growth_within_periods(panel, returns)[panel.moment]
+        held, after, change = held * within, after * within, change * within
+
+    growth, earns = tape.on_host
+    short, long = earns.T
+    pnl = held * np.where(held > 0, long[panel.row], short[panel.row])
+    paid = held * tape.move.cpu().numpy()[panel.row] - pnl
+    turnover, price = np.abs(change, out=change), np.full(len(panel), np.nan)
+    for own, fill in _fills(panel, choices, np.flatnonzero((side != 0) & alive), side):
+        traded = turnover[own]
+        pnl[own] += traded * fill.gain.numpy()
+        paid[own] += traded * fill.cost.numpy()
+        price[own] = fill.price.numpy() / tape.factor.cpu().numpy()[panel.row[own]]
+
+    position, ends = after * growth[panel.row], panel.ends
+    earned, cost = tape.delisting(panel.row[ends]) * [position[ends], np.abs(position[ends])]
+    pnl[ends], paid[ends], turnover[ends] = (
+        pnl[ends] + earned - cost,
+        paid[ends] + cost,
+        turnover[ends] + abs(position[ends]),
+    )
+    closed = int(np.count_nonzero(position[ends]))
+    position[ends] = holding[ends] = 0
+    if not tape.compounds:
+        notional = tape.notional.cpu().numpy()[panel.row]
+        position, turnover = position * notional, turnover * notional
+
+    returns = period_returns(panel, returns)
+    if returns.min() <= -1:
+        # An account cannot lose more than it has, and holds nothing afterwards.
+        last = panel.period == returns.argmin()
+        pnl[last] /= -pnl[last].sum()
+        position[panel.period >= returns.argmin()] = holding[panel.moment >= ruin] = 0
+    position /= np.where(returns > -1, 1 + returns, 1)[panel.period]
+    for each in (holding, position, paid, pnl):
+        each += 0.0  # No negative zeros.
+    return Account(
+        panel, choices, returns, price, holding, held, position, turnover, paid, pnl, unfilled & alive, resized, closed
+    )
+
+
+def _outcomes(panel: Panel, sent: _Sent, change: Floats, after: Floats) -> tuple[np.ndarray, Floats, Flags]:
+    """The side that filled or 0, the holding, and which orders did not fill."""
+    size, moved = sent.choices.size, np.sign(change).astype(np.int8) * (np.abs(change) > DUST * np.abs(after))
+    if sent.holding is not None:
+        side = np.where(sent.resized, moved, np.sign(sent.holding - panel.before(sent.holding)).astype(np.int8))
+        return side, sent.holding, ~np.isnan(size) & (size != sent.holding)
+    blocked = np.isnan(sent.orders.sell_gain) | np.isnan(sent.orders.buy_gain)
+    unfilled = ~np.isnan(size) & blocked & (change == 0) & ((size != 0) | (after != 0))
+    return moved, holdings_after(size / panel.scale, ~unfilled, ~unfilled, panel.first), unfilled
+
+
+def _growth_within_periods(panel: Panel, returns: Floats) -> Floats:
+    """The equity before each moment, over that before its period."""
+    before = np.r_[0.0, np.log1p(np.where(returns > -1, returns, 0)).cumsum()[:-1]]
+    return np.exp(before - before[panel.period_starts].repeat(np.diff(panel.period_starts, append=len(returns))))

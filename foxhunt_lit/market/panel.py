@@ -1,0 +1,165 @@
+"""The bars that an account passes through, and each symbol's share of the account in each of them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from foxhunt_lit.data.bars import Floats, History, Ints
+from foxhunt_lit.market.fills import Tape
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Consecutive rows of some symbols, laid end to end. An *entry* is an index into them.
+
+    A *moment* is a time at which some entry has a bar, and a *period* holds the moments of one bar's length. Both count
+    from the panel's first.
+    """
+
+    tape: Tape
+    symbols: Ints
+    offsets: Ints
+    """Each symbol's first entry, and then the number of entries."""
+    row: Ints
+    fold: Ints
+
+    @staticmethod
+    def of(tape: Tape, symbols: Ints, bounds: Ints, fold: Ints | int = 0) -> "Panel":
+        """`bounds` has each symbol's first row and the row after its last. Symbols with no rows are left out."""
+        symbols, bounds = (each[bounds[:, 1] > bounds[:, 0]] for each in (symbols, bounds))
+        row = np.concatenate([np.arange(start, stop) for start, stop in bounds])
+        return Panel(tape, symbols, np.r_[0, np.diff(bounds).cumsum()], row, np.broadcast_to(fold, row.shape))
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    @property
+    def history(self) -> History:
+        return self.tape.history
+
+    @property
+    def first(self) -> Ints:
+        return self.offsets[:-1]
+
+    @cached_property
+    def slot(self) -> np.ndarray:
+        """Each entry's index into `symbols`."""
+        return np.arange(len(self.symbols), dtype=np.int32).repeat(np.diff(self.offsets))
+
+    @cached_property
+    def on_timeline(self) -> Ints:
+        """Each moment's position on the history's timeline."""
+        return np.flatnonzero(np.bincount(self.history.moments[self.row]))
+
+    @cached_property
+    def moment(self) -> np.ndarray:
+        """By entry."""
+        number = np.zeros(self.on_timeline[-1] + 1, np.int32)
+        number[self.on_timeline] = np.arange(len(self.on_timeline))
+        return number[self.history.moments[self.row]]
+
+    @cached_property
+    def by_time(self) -> tuple[Ints, Ints]:
+        """The entries in order of time, and where each moment starts among them, with their number at the end."""
+        # NumPy sorts small integers in linear time.
+        order = np.argsort(self.moment.astype(np.min_scalar_type(len(self.on_timeline))), kind="stable")
+        return order, np.r_[0, np.bincount(self.moment).cumsum()]
+
+    @cached_property
+    def period_starts(self) -> Ints:
+        """Each period's first moment."""
+        return np.flatnonzero(np.diff(self.history.periods[self.on_timeline], prepend=-1))
+
+    @cached_property
+    def period(self) -> np.ndarray:
+        """By entry."""
+        if len(self.period_starts) == len(self.on_timeline):
+            return self.moment
+        return (np.searchsorted(self.period_starts, np.arange(len(self.on_timeline)), "right") - 1)[self.moment]
+
+    @cached_property
+    def period_time(self) -> Ints:
+        """Each period goes by its first stamp."""
+        return self.history.timeline[self.on_timeline[self.period_starts]]
+
+    @cached_property
+    def period_fold(self) -> Ints:
+        order, starts = self.by_time
+        return self.fold[order[starts[self.period_starts]]]
+
+    def by_period(self, values: Floats) -> Floats:
+        return np.bincount(self.period, values, len(self.period_starts)).astype(float, copy=False)
+
+    def by_symbol(self, values: np.ndarray) -> Floats:
+        return np.add.reduceat(values, self.first, dtype=float)
+
+    def before(self, values: np.ndarray, at_first: float = 0) -> np.ndarray:
+        """Each entry's value in its symbol's bar before: [..., entry]."""
+        earlier = np.roll(values, 1, -1)
+        earlier[..., self.first] = at_first
+        return earlier
+
+    @cached_property
+    def joins(self) -> Ints:
+        """For each symbol, the last moment that has closed when its first decision is made, or -1."""
+        return np.searchsorted(self.on_timeline, self.history.moments[self.row[self.first] - 1], "right") - 1
+
+    @cached_property
+    def ends(self) -> Ints:
+        """The last entries of the symbols whose series end within the panel, and before the data does."""
+        last = self.history.moments[self.history.offsets[self.symbols + 1] - 1]
+        return self.offsets[1:][self.tape.ends_early[self.symbols] & (last <= self.on_timeline[-1])] - 1
+
+    @property
+    def allocation(self) -> Floats:
+        """The share of the account that a target of 1 stands for, as it is at each entry's deciding close."""
+        return self._shares[0]
+
+    @property
+    def lineup(self) -> np.ndarray:
+        """By entry, a number that rises whenever a symbol enters or leaves, or the symbols' weights change."""
+        return self._shares[1]
+
+    @cached_property
+    def scale(self) -> Floats:
+        """The allocation or, for a symbol that has none now, its last. The ledger's own columns are shares of this."""
+        if (has := self.allocation > 0).all():
+            return self.allocation
+        has[self.first] = True
+        scale = self.allocation[np.maximum.accumulate(np.where(has, np.arange(len(self)), 0))]
+        return np.where(scale > 0, scale, 1 / len(self.symbols))
+
+    @cached_property
+    def _shares(self) -> tuple[Floats, np.ndarray]:
+        history, tape = self.history, self.tape
+        weights, inside = tape.weights[:, self.symbols], ~tape.outside.cpu().numpy()[self.row]
+        if len(self.symbols) == 1:
+            return 1.0 * inside, np.zeros(len(self), np.int32)
+        slot, (enters, leaves) = self._tradable_periods()
+        count = history.periods[-1] + 2
+        totals = np.cumsum(
+            [np.bincount(enters, own[slot], count) - np.bincount(leaves, own[slot], count) for own in weights], 1
+        )
+        counted = (weights.sum(0)[slot] > 0) & (enters < leaves)
+        changes = np.bincount(np.r_[enters[counted], leaves[counted]], minlength=count).astype(bool).cumsum()
+        reweighted = np.r_[0, np.diff(weights, axis=0).any(1).cumsum()]
+
+        decided_in, fold = history.periods[history.moments[self.row - 1]], self.fold.clip(max=len(weights) - 1)
+        own = weights[fold, self.slot] * inside
+        allocation = np.divide(own, totals[fold, decided_in], out=own, where=own > 0)
+        return allocation, (changes[decided_in] + reweighted[fold]).astype(np.int32)
+
+    def _tradable_periods(self) -> tuple[Ints, Ints]:
+        """Each run of periods at whose closes a symbol can be traded: its slot, and its first and after its last."""
+        history, slots, runs = self.history, [], []
+        for slot, symbol in enumerate(self.symbols.tolist()):
+            bars = history.symbols[symbol]
+            edges = np.array([0, len(bars)])
+            if bars.universe is not None:
+                edges = np.flatnonzero(np.diff(bars.universe, prepend=False, append=False))
+            periods = history.periods[history.moments[history.offsets[symbol] + edges.clip(max=len(bars) - 1)]]
+            # A series that ends early leaves at its last close, and any other stays to the end.
+            runs.append(np.where((edges < len(bars)) | self.tape.ends_early[symbol], periods, history.periods[-1] + 1))
+            slots += [slot] * (len(edges) // 2)
+        return np.array(slots, np.int64), np.concatenate(runs).reshape(-1, 2).T
