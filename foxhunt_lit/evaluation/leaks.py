@@ -2,21 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
-from foxhunt_lit.data.datamodule import WalkForward
 from foxhunt_lit.market.fills import Tape
 from foxhunt_lit.market.panel import Panel
+
+# A backtest has no use for Lightning, which takes seconds to import.
+if TYPE_CHECKING:
+    from foxhunt_lit.data.datamodule import WalkForward
 
 # Sharpe ratios, by the year and by the bar. The second is the lower for daily bars, where it comes to 4 a year.
 PLAUSIBLE_ANNUAL, PLAUSIBLE_PER_BAR = 10.0, 0.25
 MOST_ROWS = 100_000
 
 
-def leak_warnings(summary: dict[str, Any], panel: Panel, inputs: Sequence[WalkForward]) -> list[str]:
+def leak_warnings(summary: dict[str, Any], panel: Panel, inputs: Sequence["WalkForward"]) -> list[str]:
     """`inputs` is the data as each model reads it, and is empty for the user's own decisions."""
     interval = summary["verdict"]["sharpe_interval"]
     plausible = min(PLAUSIBLE_ANNUAL, PLAUSIBLE_PER_BAR * math.sqrt(summary["data"]["bars_per_year"]))
@@ -37,7 +40,7 @@ def leak_warnings(summary: dict[str, Any], panel: Panel, inputs: Sequence[WalkFo
     return [f"{alarm} The suspect is {suspect}, {clue}. {advice}"]
 
 
-def _correlations(data: WalkForward, tape: Tape, rows: np.ndarray) -> dict[str, float]:
+def _correlations(data: "WalkForward", tape: Tape, rows: np.ndarray) -> dict[str, float]:
     features, later = data.features[torch.as_tensor(rows - 1)].cpu().double(), tape.move[torch.as_tensor(rows)].cpu()
     features, later = features - features.mean(0), later - later.mean()
     correlations = (later @ features / (later.norm() * features.norm(dim=0))).nan_to_num(0, 0, 0)

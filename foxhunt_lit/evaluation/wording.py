@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from foxhunt_lit.notices import a_few
+
 Summary = Mapping[str, Any]
 Line = tuple[str, str]
-MOST_SYMBOLS_SHOWN = 5
+MOST_COSTS_SHOWN = 5
 FORECAST_COLUMNS = {
     "rmse": ("RMSE", ".4g"),
     "quantile_loss": ("quantile\nloss", ".4g"),
@@ -88,10 +90,14 @@ def trading_lines(summary: Summary) -> Iterator[Line]:
             "regimes",
             ", ".join(f"{each['regime']} {each['net']:+.1%} in {each['share']:.0%} of bars" for each in regimes),
         )
-    for costs in summary["costs"][:MOST_SYMBOLS_SHOWN]:
-        yield "costs", _costs(costs)
-    if (more := len(summary["costs"]) - MOST_SYMBOLS_SHOWN) > 0:
-        yield "costs", f"and {more} more symbols in summary.json"
+    alike: dict[str, list[str]] = {}
+    for costs in summary["costs"]:
+        alike.setdefault(_costs(costs), []).append(costs["symbol"])
+    commonest = sorted(alike, key=lambda text: -len(alike[text]))
+    for text in commonest[:MOST_COSTS_SHOWN]:
+        yield "costs", f"{a_few(alike[text])}: {text}"
+    if more := sum(len(alike[text]) for text in commonest[MOST_COSTS_SHOWN:]):
+        yield "costs", f"and {more:,} more symbols in summary.json"
     if summary["assumed_costs"]:
         yield "assumed", f"{', '.join(summary['assumed_costs'])}; set your own under market."
 
@@ -165,7 +171,7 @@ def _costs(costs: Summary) -> str:
         parts.append(f"carry {costs['carry_long']:.2%} long and {costs['carry_short']:.2%} short")
     if costs.get("contracts"):
         parts.append(f"{costs['contracts']} contracts of {costs['multiplier']:g} a point on {costs['capital']:,.0f}")
-    return f"{costs['symbol']}: {', '.join(parts)}"
+    return ", ".join(parts)
 
 
 def _sum(bps: float, other: float | None, unit: str) -> str:

@@ -55,7 +55,7 @@ def write_parquet(path: Path, table: pa.Table) -> None:
     # Floats seldom repeat, and trying a dictionary on them doubles the time that a ledger takes.
     repeating = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
     with atomic(path) as file:
-        pyarrow.parquet.write_table(table, file, use_dictionary=repeating)
+        pyarrow.parquet.write_table(table, file, use_dictionary=repeating, write_statistics=repeating)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,6 +1,6 @@
 """One account for each seed: what its decisions held, paid and earned."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -16,8 +16,6 @@ from foxhunt_lit.market.orders import holdings_after, resizes
 from foxhunt_lit.market.panel import Panel
 from foxhunt_lit.market.settlement import Orders, Settled, period_returns, settle_accounts
 
-# Pieces of this many entries stay in the processor's cache.
-PIECE = 2**16
 # Seeds are settled side by side, up to this many entries in all.
 ENTRIES_TOGETHER = 2**22
 # An order for a smaller share of its position than this is rounding.
@@ -180,37 +178,31 @@ def _as_market_orders(choices: Choices, where: Flags) -> Choices:
     return choices._replace(order=order, urgency=urgency)
 
 
-def _fills(
-    panel: Panel, choices: Choices, entries: Ints, side: np.ndarray | None = None
-) -> Iterator[tuple[Ints, Fill]]:
-    """Piece by piece. Without a `side` for each of the panel's entries, for a sale and then a purchase."""
-    device = panel.tape.prices.device
-    for own in np.split(entries, range(PIECE, len(entries), PIECE)):
-        parts = (
-            panel.row[own],
-            np.array([[-1], [1]]) if side is None else side[own],
-            choices.order[own],
-            choices.urgency[own],
-        )
-        fill = panel.tape.fill(*(torch.as_tensor(each, device=device) for each in parts))
-        yield own, Fill(*(each.cpu() for each in fill))
+def _fill(panel: Panel, choices: Choices, entries: slice | Ints, side: np.ndarray) -> Fill:
+    parts = (panel.row[entries], side, choices.order[entries], choices.urgency[entries])
+    fill = panel.tape.fill(*(torch.as_tensor(each, device=panel.tape.prices.device) for each in parts))
+    return Fill(*(each.cpu() for each in fill))
 
 
-def _gains(panel: Panel, choices: Choices, entries: Ints, gains: Floats) -> None:
-    for own, fill in _fills(panel, choices, entries):
-        gains[0, own], gains[1, own] = torch.where(fill.filled, fill.gain, torch.nan).numpy()
+def _gains(panel: Panel, choices: Choices, needed: Flags, gains: Floats) -> None:
+    """Puts what a sale and a purchase would gain into `gains`, at least where that is `needed`."""
+    for piece in panel.pieces():
+        if count := np.count_nonzero(needed[piece]):
+            own = piece if 2 * count > len(needed[piece]) else piece.start + np.flatnonzero(needed[piece])
+            fill = _fill(panel, choices, own, np.array([[-1], [1]]))
+            gains[:, own] = torch.where(fill.filled, fill.gain, torch.nan).numpy()
 
 
 def _send(panel: Panel, choices: Choices) -> _Sent:
     gains, resized = np.full((2, len(panel)), np.nan), np.zeros(len(panel), bool)
     if choices.as_weights:
-        _gains(panel, choices, np.flatnonzero(~np.isnan(choices.size)), gains)
+        _gains(panel, choices, ~np.isnan(choices.size), gains)
         return _Sent(choices, Orders(_in_tape_units(panel, choices.size), *gains), None, resized)
 
-    # An order that repeats the last one is priced only if that one might not have filled.
+    # A market order in an ordinary bar is sure to fill, so it is priced only once it is known to change the holding.
     sent = ~np.isnan(choices.size)
     sure = sent & (choices.order == MARKET) & panel.tape.fills_any_market_order.cpu().numpy()[panel.row]
-    _gains(panel, choices, np.flatnonzero(sent & ~sure), gains)
+    _gains(panel, choices, sent & ~sure, gains)
     holding = holdings_after(choices.size, sure | ~np.isnan(gains[0]), sure | ~np.isnan(gains[1]), panel.first)
     held = panel.before(holding)
     if (panel.lineup != panel.before(panel.lineup))[held != 0].any():
@@ -218,7 +210,7 @@ def _send(panel: Panel, choices: Choices) -> _Sent:
         free = panel.tape.fills_any_market_order.cpu().numpy()[panel.row] & (~own_order | (choices.order == MARKET))
         resized = resizes(*map(torch.from_numpy, (panel.lineup, panel.slot, held == 0, free))).numpy()
         choices = _as_market_orders(choices, resized & ~own_order)
-    _gains(panel, choices, np.flatnonzero(resized | (sure & (holding != held))), gains)
+    _gains(panel, choices, resized | (sure & (holding != held)), gains)
     # An order trades on its own side only, even if the position has drifted past its target.
     gains[0, (holding >= held) & ~resized] = gains[1, (holding <= held) & ~resized] = np.nan
     return _Sent(choices, Orders(holding * panel.allocation, *gains), holding, resized)
@@ -237,63 +229,69 @@ def _in_tape_units(panel: Panel, weight: Floats) -> Floats:
 
 
 def _account(panel: Panel, sent: _Sent, settled: Settled) -> Account:
-    tape, choices, (returns, held, after) = panel.tape, sent.choices, settled
-    ruin = int((returns <= -1).argmax()) if returns.min() <= -1 else len(returns)
-    alive, change = panel.moment <= ruin, after - held
-    side, holding, unfilled = _outcomes(panel, sent, change, after)
-    resized = sent.resized & alive
+    tape, choices, (by_moment, held, position) = panel.tape, sent.choices, settled
+    returns = period_returns(panel, by_moment)
+    if len(returns) < len(by_moment):
+        within = _growth_within_periods(panel, by_moment)[panel.moment]
+        held *= within
+        position *= within
+    side, holding, unfilled = _outcomes(panel, sent, held, position)
+    resized = sent.resized
     del sent
-    if len(panel.period_starts) < len(returns):
-        within = _growth_within_periods(panel, returns)[panel.moment]
-        held, after, change = held * within, after * within, change * within
 
-    growth, earns = tape.on_host
-    short, long = earns.T
-    pnl = held * np.where(held > 0, long[panel.row], short[panel.row])
-    paid = held * tape.move.cpu().numpy()[panel.row] - pnl
-    turnover, price = np.abs(change, out=change), np.full(len(panel), np.nan)
-    for own, fill in _fills(panel, choices, np.flatnonzero((side != 0) & alive), side):
-        traded = turnover[own]
-        pnl[own] += traded * fill.gain.numpy()
-        paid[own] += traded * fill.cost.numpy()
-        price[own] = fill.price.numpy() / tape.factor.cpu().numpy()[panel.row[own]]
+    pnl, paid, turnover, price = (np.empty(len(panel)) for _ in range(4))
+    (growth, earns), move, factor = tape.on_host, tape.move.cpu().numpy(), tape.factor.cpu().numpy()
+    for own in panel.pieces():
+        row, before = panel.row[own], held[own]
+        pnl[own] = before * earns.take(2 * row + (before > 0))
+        paid[own], turnover[own], price[own] = before * move[row] - pnl[own], np.abs(position[own] - before), np.nan
+        position[own] *= growth[row]
+        if side[own].any():
+            fill = _fill(panel, choices, own, side[own])
+            pnl[own] += turnover[own] * fill.gain.numpy()
+            paid[own] += turnover[own] * fill.cost.numpy()
+            price[own] = np.where(side[own], fill.price.numpy() / factor[row], np.nan)
 
-    position, ends = after * growth[panel.row], panel.ends
+    ends = panel.ends
     earned, cost = tape.delisting(panel.row[ends]) * [position[ends], np.abs(position[ends])]
-    pnl[ends], paid[ends], turnover[ends] = (
-        pnl[ends] + earned - cost,
-        paid[ends] + cost,
-        turnover[ends] + abs(position[ends]),
-    )
+    pnl[ends] += earned - cost
+    paid[ends] += cost
+    turnover[ends] += np.abs(position[ends])
     closed = int(np.count_nonzero(position[ends]))
     position[ends] = holding[ends] = 0
     if not tape.compounds:
         notional = tape.notional.cpu().numpy()[panel.row]
         position, turnover = position * notional, turnover * notional
 
-    returns = period_returns(panel, returns)
     if returns.min() <= -1:
         # An account cannot lose more than it has, and holds nothing afterwards.
-        last = panel.period == returns.argmin()
+        last, later = panel.period == returns.argmin(), panel.moment > by_moment.argmin()
         pnl[last] /= -pnl[last].sum()
-        position[panel.period >= returns.argmin()] = holding[panel.moment >= ruin] = 0
+        position[last] = holding[last | later] = 0
+        price[later], unfilled[later], resized[later] = np.nan, False, False
     position /= np.where(returns > -1, 1 + returns, 1)[panel.period]
     for each in (holding, position, paid, pnl):
         each += 0.0  # No negative zeros.
     return Account(
-        panel, choices, returns, price, holding, held, position, turnover, paid, pnl, unfilled & alive, resized, closed
+        panel, choices, returns, price, holding, held, position, turnover, paid, pnl, unfilled, resized, closed
     )
 
 
-def _outcomes(panel: Panel, sent: _Sent, change: Floats, after: Floats) -> tuple[np.ndarray, Floats, Flags]:
+def _outcomes(panel: Panel, sent: _Sent, held: Floats, after: Floats) -> tuple[np.ndarray, Floats, Flags]:
     """The side that filled or 0, the holding, and which orders did not fill."""
-    size, moved = sent.choices.size, np.sign(change).astype(np.int8) * (np.abs(change) > DUST * np.abs(after))
-    if sent.holding is not None:
-        side = np.where(sent.resized, moved, np.sign(sent.holding - panel.before(sent.holding)).astype(np.int8))
-        return side, sent.holding, ~np.isnan(size) & (size != sent.holding)
-    blocked = np.isnan(sent.orders.sell_gain) | np.isnan(sent.orders.buy_gain)
-    unfilled = ~np.isnan(size) & blocked & (change == 0) & ((size != 0) | (after != 0))
-    return moved, holdings_after(size / panel.scale, ~unfilled, ~unfilled, panel.first), unfilled
+    size, (_, sell_gain, buy_gain) = sent.choices.size, sent.orders
+    side, unfilled = np.empty(len(panel), np.int8), np.empty(len(panel), bool)
+    for own in panel.pieces():
+        change = after[own] - held[own]
+        side[own] = np.sign(change) * (np.abs(change) > DUST * np.abs(after[own]))
+        if sent.holding is None:
+            blocked = np.isnan(sell_gain[own] + buy_gain[own]) & ~np.isnan(size[own])
+            unfilled[own] = blocked & (change == 0) & ((size[own] != 0) | (after[own] != 0))
+    if sent.holding is None:
+        return side, holdings_after(size / panel.scale, ~unfilled, ~unfilled, panel.first), unfilled
+    before = panel.before(sent.holding)
+    own_side = (sent.holding > before).astype(np.int8) - (sent.holding < before)
+    return np.where(sent.resized, side, own_side), sent.holding, ~np.isnan(size) & (size != sent.holding)
 
 
 def _growth_within_periods(panel: Panel, returns: Floats) -> Floats:

@@ -127,7 +127,7 @@ class Market(Settings):
             spread_from_column=in_column,
             slippage_bps=own.slippage_bps,
             tick_size=tick,
-            half_tick_bps=float(0.5e4 * tick / (np.median(quoted) or bars.unit)),
+            half_tick_bps=float(0.5e4 * tick / (np.median(quoted) or bars.unit)) if tick else 0.0,
             carry_long=own.carry_long,
             carry_short=own.carry_short,
             contracts=own.contracts,

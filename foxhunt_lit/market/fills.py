@@ -60,7 +60,8 @@ class Quotes:
         )
         self.factor = by_row(lambda bars, _: 1.0 if bars.factor is None else bars.factor)
         self._least_spread = by_row(_least_half_spread)
-        self._terms = self.prices.new_tensor([_terms(costs) for costs in self.costs])
+        by_symbol = self.prices.new_tensor([_terms(costs) for costs in self.costs]).T.contiguous()
+        self._terms = [term[0].expand(len(term)) if (term == term[0]).all() else term for term in by_symbol]
         self._closes_only = by_row(lambda bars, _: bars.prices == "closes")
         self._worth = by_row(_points_to_equity)
         hours = market.timezone, market.session, market.no_fills, market.flat_at_close
@@ -106,7 +107,8 @@ class Quotes:
         return rates * self.prices[decided, 3].abs() + terms.fee_points + terms.spread_points + terms.slippage_points
 
     def _terms_at(self, row: Tensor, decided: Tensor) -> Terms:
-        terms, factor = Terms(*self._terms[self._symbol[row]].unbind(-1)), self.factor[row]
+        symbol, factor = _at(self._symbol, row), _at(self.factor, row)
+        terms = Terms(*(_at(term, symbol) for term in self._terms))
         # Ticks belong to the prices as quoted.
         terms = terms._replace(
             **{
@@ -114,7 +116,7 @@ class Quotes:
                 for name in ("fee_points", "spread_points", "slippage_points", "tick")
             }
         )
-        least, decided_at = self._least_spread[decided], self.prices[decided, 3].abs()
+        least, decided_at = _at(self._least_spread, decided), _at(self.prices[:, 3], decided).abs()
         if self.compounds:
             return terms._replace(spread_rate=torch.maximum(terms.spread_rate, least / decided_at))
         points = terms.spread_points + torch.maximum(terms.spread_rate * decided_at, least)
@@ -130,9 +132,9 @@ class Quotes:
 
     def fill(self, row: Tensor, side: Tensor, order: Tensor, urgency: Tensor) -> Fill:
         """`side` is 1 to buy and -1 to sell. The arguments broadcast against each other."""
-        open_, high, low, close = self.prices[row].unbind(-1)[:4]
+        open_, high, low, close = _at(self.prices, row).unbind(-1)[:4]
         before, side, haste = row - 1, side.double(), 0.25 * urgency.double()
-        decided_at, terms, worth = self.prices[before, 3], self._terms_at(row, before), self._worth[row]
+        decided_at, terms, worth = _at(self.prices[:, 3], before), self._terms_at(row, before), _at(self._worth, row)
 
         def crossing(quote: Tensor, slip: Tensor | float) -> Tensor:
             rate, points = (
@@ -142,7 +144,7 @@ class Quotes:
             return quote * (1 + side * (quote.sign() * rate)) + side * points
 
         def can_trade(bar: Tensor) -> Tensor:
-            return self._traded[bar] & (self.locked[bar] != side)
+            return _at(self._traded, bar) & (_at(self.locked, bar) != side)
 
         at_open = torch.ones_like(haste) if self.same_close else 0.5 + haste
         quote = decided_at if self.same_close else at_open * open_ + (1 - at_open) * close
@@ -221,6 +223,14 @@ class Tape(Quotes):
         close = self.prices[row, 3]
         unit = close if self.compounds else self._worth[row]
         return (torch.stack([self._delisting_return * close, self._taking(row, row)]) / unit).cpu().numpy()
+
+
+def _at(table: Tensor, row: Tensor) -> Tensor:
+    """`table[row]`, only sooner. A value that is stored once stays one value, which broadcasts."""
+    if table.stride(0) == 0:
+        return table[0]
+    # The first row's `before` is -1. Nothing is ever decided for it, so any row will do.
+    return table.index_select(0, row.flatten().clamp(min=0)).view((*row.shape, *table.shape[1:]))
 
 
 def _limit(decided_at: Tensor, span: Tensor, terms: Terms, side: Tensor, haste: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from foxhunt_lit.data.bars import EARLIEST_BARS, Bars, Floats
 FEWEST_LEVELS = 8
 # The two closest prices may be this many ticks apart.
 WIDEST_GAP = 100
+SIFTED = 8
 # Relative rounding error of prices that were held as float64, and as float32.
 PRECISIONS = (1e-13, 1.2e-7)
 
@@ -28,11 +29,21 @@ def _coarsest(levels: Floats, noise: float) -> float:
     if len(distinct) < FEWEST_LEVELS:
         return 0.0
     distances = np.sort(np.r_[np.diff(distinct), distinct[1:] - distinct[0]]).tolist()
-    for ticks_apart in range(1, WIDEST_GAP + 1):
-        guess = distances[0] / ticks_apart
-        if guess > 8 * noise and (tick := _refine(guess, distances, distinct, noise)):
+    guesses = distances[0] / np.arange(1, WIDEST_GAP + 1)
+    for guess in _surviving(guesses[guesses > 8 * noise], distances[:SIFTED]).tolist():
+        if tick := _refine(guess, distances, distinct, noise):
             return tick
     return 0.0
+
+
+def _surviving(guesses: Floats, distances: list[float]) -> Floats:
+    """The guesses that `_refine` would not reject by these first distances, all tried at once."""
+    ticks = guesses
+    for distance in distances:
+        counts = (distance / ticks).round()
+        fits = np.abs(distance / ticks - counts) <= 0.25
+        guesses, ticks = guesses[fits], distance / counts[fits]
+    return guesses
 
 
 def _levels(bars: Bars) -> Floats:

@@ -14,10 +14,12 @@ def holdings_after(target: Floats, sells: Flags, buys: Flags, first: Ints) -> Fl
     Each of `first` starts from flat.
     """
     matters = ~np.isnan(target) & (sells | buys)
+    if (matters & sells & buys).all():
+        return target.copy()
     matters[first] = True
-    sent, starts = np.flatnonzero(matters), np.searchsorted(np.flatnonzero(matters), first)
-    target, known = target[sent], ~np.isnan(target[sent])
-    low, high = np.where(buys[sent] & known, target, -np.inf), np.where(sells[sent] & known, target, np.inf)
+    sent, target = np.flatnonzero(matters), target[matters]
+    starts, known = np.searchsorted(sent, first), ~np.isnan(target)
+    low, high = np.where(buys[matters] & known, target, -np.inf), np.where(sells[matters] & known, target, np.inf)
     low[starts] = high[starts] = np.clip(0, low[starts], high[starts])
     if (low != high).any():
         steps = torch.from_numpy(np.stack([low, high], -1))[None]

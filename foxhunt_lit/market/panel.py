@@ -1,5 +1,6 @@
 """The bars that an account passes through, and each symbol's share of the account in each of them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from foxhunt_lit.data.bars import Floats, History, Ints
 from foxhunt_lit.market.fills import Tape
+
+PIECE = 2**15
 
 
 @dataclass(frozen=True)
@@ -50,14 +53,21 @@ class Panel:
     @cached_property
     def on_timeline(self) -> Ints:
         """Each moment's position on the history's timeline."""
-        return np.flatnonzero(np.bincount(self.history.moments[self.row]))
+        present = np.zeros(len(self.history.timeline), bool)
+        for moments in self._moments_by_symbol():
+            present[moments] = True
+        return np.flatnonzero(present)
+
+    def _moments_by_symbol(self) -> Iterator[Ints]:
+        bounds = zip(self.row[self.first].tolist(), self.row[self.offsets[1:] - 1].tolist(), strict=True)
+        return (self.history.moments[first : last + 1] for first, last in bounds)
 
     @cached_property
     def moment(self) -> np.ndarray:
         """By entry."""
         number = np.zeros(self.on_timeline[-1] + 1, np.int32)
         number[self.on_timeline] = np.arange(len(self.on_timeline))
-        return number[self.history.moments[self.row]]
+        return np.concatenate([number[moments] for moments in self._moments_by_symbol()])
 
     @cached_property
     def by_time(self) -> tuple[Ints, Ints]:
@@ -87,6 +97,10 @@ class Panel:
     def period_fold(self) -> Ints:
         order, starts = self.by_time
         return self.fold[order[starts[self.period_starts]]]
+
+    def pieces(self) -> Iterator[slice]:
+        """Stretches of entries that stay in the processor's cache."""
+        return (slice(start, start + PIECE) for start in range(0, len(self), PIECE))
 
     def by_period(self, values: Floats) -> Floats:
         return np.bincount(self.period, values, len(self.period_starts)).astype(float, copy=False)
@@ -133,7 +147,7 @@ class Panel:
     @cached_property
     def _shares(self) -> tuple[Floats, np.ndarray]:
         history, tape = self.history, self.tape
-        weights, inside = tape.weights[:, self.symbols], ~tape.outside.cpu().numpy()[self.row]
+        weights, inside = tape.weights.take(self.symbols, 1), ~tape.outside.cpu().numpy()[self.row]
         if len(self.symbols) == 1:
             return 1.0 * inside, np.zeros(len(self), np.int32)
         slot, (enters, leaves) = self._tradable_periods()
@@ -145,10 +159,14 @@ class Panel:
         changes = np.bincount(np.r_[enters[counted], leaves[counted]], minlength=count).astype(bool).cumsum()
         reweighted = np.r_[0, np.diff(weights, axis=0).any(1).cumsum()]
 
-        decided_in, fold = history.periods[history.moments[self.row - 1]], self.fold.clip(max=len(weights) - 1)
-        own = weights[fold, self.slot] * inside
-        allocation = np.divide(own, totals[fold, decided_in], out=own, where=own > 0)
-        return allocation, (changes[decided_in] + reweighted[fold]).astype(np.int32)
+        allocation, lineup = np.zeros(len(self)), np.empty(len(self), np.int32)
+        for piece in self.pieces():
+            decided_in = history.periods[history.moments[self.row[piece] - 1]]
+            fold = self.fold[piece].clip(max=len(weights) - 1)
+            own = weights.take(fold * len(self.symbols) + self.slot[piece]) * inside[piece]
+            np.divide(own, totals.take(fold * count + decided_in), out=allocation[piece], where=own > 0)
+            lineup[piece] = changes[decided_in] + reweighted[fold]
+        return allocation, lineup
 
     def _tradable_periods(self) -> tuple[Ints, Ints]:
         """Each run of periods at whose closes a symbol can be traded: its slot, and its first and after its last."""

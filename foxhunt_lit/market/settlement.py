@@ -147,7 +147,7 @@ def settle_accounts(panel: Panel, orders: Orders, follows_equity: bool, position
     lanes, (by_time, starts) = len(orders.wanted), panel.by_time
     accounts, growth, earns = _Accounts(panel, lanes, follows_equity), *panel.tape.on_host
     returns = np.empty((lanes, len(starts) - 1))
-    held, after = np.empty((2, lanes, len(panel) * positions))
+    held, after = (np.empty((lanes, len(panel) * positions)) for _ in range(2))
     edges = np.searchsorted(starts, np.arange(0, len(panel), max(ENTRIES_AT_ONCE // lanes, 1)))
     # What follows a ruin is nonsense, and is cleared below.
     with np.errstate(all="ignore"):
@@ -165,7 +165,9 @@ def settle_accounts(panel: Panel, orders: Orders, follows_equity: bool, position
             returns[:, first:last] = gains / equities
             if positions:
                 equities = equities.repeat(counts, 1)
-                held[:, entries], after[:, entries] = kept[0] / equities, kept[1] / equities
+                for whole, part in zip((held, after), kept, strict=True):
+                    for lane, values in enumerate(part / equities):
+                        whole[lane, entries] = values
     for lane in np.flatnonzero((returns <= -1).any(1)):
         ruin = (returns[lane] <= -1).argmax()
         returns[lane, ruin], returns[lane, ruin + 1 :] = -1, 0
