@@ -26,6 +26,7 @@ from foxhunt_lit.market.fills import Tape
 from foxhunt_lit.training.recipes import model_called
 
 FREE = Market(fee_bps=0, maker_fee_bps=0, half_spread_bps=0, slippage_bps=0, tick_size=0)
+FREE_KEYS = [f"market.{key}=0" for key in ("fee_bps", "maker_fee_bps", "half_spread_bps", "slippage_bps", "tick_size")]
 ONE_BP = Market(fee_bps=1, half_spread_bps=0, slippage_bps=0)
 TINY = {"width": 8, "environments": 16, "rollout_steps": 8, "batch_size": 64, "steps_per_epoch": 256}
 QUICK = [*(f"model.{key}={value}" for key, value in TINY.items()), "trainer.max_epochs=2", "trainer.accelerator=cpu"]
@@ -56,6 +57,19 @@ def bars_closing(closes, **options):
     opens = np.r_[closes[0], closes[:-1]]
     rows = [opens, np.maximum(opens, closes), np.minimum(opens, closes), closes, np.ones_like(closes)]
     return bars_of(np.array(rows).T, **options)
+
+
+def walk_frame(count, seed=0, step="B"):
+    """A random walk's bars, by date."""
+    close = 50 * np.exp(np.random.default_rng(seed).normal(0, 0.01, count).cumsum())
+    open_ = np.r_[close[0], close[:-1]]
+    prices = {"open": open_, "high": 1.002 * np.maximum(open_, close), "low": 0.998 * np.minimum(open_, close)}
+    dates = pd.date_range("2015-01-05", periods=count, freq=step, name="date")
+    return pd.DataFrame(prices | {"close": close, "volume": 1e6}, dates).round(4)
+
+
+def long_frame(frames):
+    return pd.concat(frames, names=["symbol"]).reset_index()
 
 
 def ticking_martingale(count, ticks_a_bar, seed, price=2000.0, tick=0.25):

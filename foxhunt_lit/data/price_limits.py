@@ -5,17 +5,18 @@ import numpy as np
 from foxhunt_lit.data import rolling
 from foxhunt_lit.data.bars import Bars, Floats
 
-LIMIT_BARS = 100
+LIMIT_BARS, FEWEST_BARS = 100, 20
 # No exchange's daily limit is much tighter than the first. China's tightest for shares, 5%, rounds to the second.
 SMALLEST_LIMIT, CLEAR_LIMIT = 0.02, 0.045
-USUAL_MOVES, RARELY = 4, 20
+# How many usual moves are far, where one-price bars are rare and where they are not.
+USUAL_MOVES, RARELY = (2, 5), 20
 
 
 def locked_direction(bars: Bars) -> Floats:
     """1 for a bar locked up, -1 for one locked down, and otherwise 0.
 
     A locked bar has one price, far from the last close, in a series whose recent bars mostly have a range. Far is
-    four times the usual move or, where one-price bars are rare, any move as large as a common limit.
+    several times the usual move or, where one-price bars are rare, any move as large as a common limit.
     """
     flat = bars.high == bars.low
     if bars.prices != "ohlc" or not flat.any():
@@ -25,12 +26,12 @@ def locked_direction(bars: Bars) -> Floats:
     if not (jumped := flat & (np.abs(move) >= SMALLEST_LIMIT)).any():
         return np.zeros(len(bars))
     # A run of locked bars must not come to look usual, and a bar in which nothing traded says nothing.
-    ordinary = flat & ~jumped & ((bars.volume > 0) | (not bars.volume.any()))
-    ranged, thin, moved = (
+    ordinary = flat & (np.abs(move) < CLEAR_LIMIT) & ((bars.volume > 0) | (not bars.volume.any()))
+    ranged, thin, quiet, moved = (
         rolling.lag(rolling.total(1.0 * each, LIMIT_BARS), 1)
-        for each in (~flat, ordinary, np.abs(move) * (~flat | ordinary))
+        for each in (~flat, ordinary, ordinary & ~jumped, np.abs(move) * (~flat | ordinary))
     )
-    far = (np.abs(move) * (ranged + thin) >= USUAL_MOVES * moved) | (
-        (np.abs(move) >= CLEAR_LIMIT) & (ranged >= RARELY * thin)
-    )
+    seen, rare = ranged + thin, ranged >= RARELY * quiet
+    unusual = (seen >= FEWEST_BARS) & (np.abs(move) * seen >= np.where(rare, *USUAL_MOVES) * moved)
+    far = unusual | (rare & (np.abs(move) >= CLEAR_LIMIT))
     return np.sign(move) * (jumped & far & (ranged > thin))

@@ -12,6 +12,8 @@ from tests.making import read_run, read_study, tracked_runs
 from tests.stored.write import NOWHERE, STUDY, relocate
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
+PANELS = sorted(Path(__file__).parent.glob("panels/*.tar.xz"))
+OLD_PANEL = Path(__file__).parent / "panels" / "averaged.tar.xz"
 
 
 def unpack(archive):
@@ -20,7 +22,7 @@ def unpack(archive):
     relocate(Path(), NOWHERE, str(Path.cwd()))
 
 
-@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda archive: archive.name)
+@pytest.mark.parametrize("archive", [*ARCHIVES, *PANELS], ids=lambda archive: archive.name)
 def test_it_predicts_resumes_compares_and_carries_a_study_on(foxhunt, archive):
     unpack(archive)
     for name in ("agent", "forecaster"):
@@ -41,6 +43,31 @@ def test_it_predicts_resumes_compares_and_carries_a_study_on(foxhunt, archive):
     assert foxhunt("train", *STUDY, "study.trials=3")[0] == 0
     assert (read_study()["trials"][:2], read_study()["holdout_openings"]) == (before["trials"], 2)
     assert len(tracked_runs()[1]) == 10
+
+
+def test_figures_from_the_old_arithmetic_say_so_wherever_they_are_shown_and_are_never_rewritten(foxhunt):
+    def says_so(*arguments):
+        status, out, error = foxhunt(*arguments)
+        assert status == 0, error
+        return "old arithmetic" in out + error
+
+    unpack(OLD_PANEL)
+    folders = ("agent", "study/holdout/1", "study/trials")
+    stored = {file: file.read_bytes() for name in folders for file in Path(name).glob("[!.]*.*")}
+    assert says_so("train", "resume=agent")
+    assert says_so("train", "resume=stopped-agent")
+    assert read_run("stopped-agent")[0]["arithmetic"] == "account"
+    assert says_so("compare", "agent", "stopped-agent", "--out", "both.html")
+    assert "agent (old arithmetic)" in Path("both.html").read_text()
+    for trials in (2, 3):
+        assert says_so("train", *STUDY, f"study.trials={trials}")
+        assert "the scores of 2 trials (0, 1) come from the old arithmetic" in Path("study/report.html").read_text()
+    assert {file: file.read_bytes() for file in stored} == stored
+
+
+def test_one_symbol_with_one_seed_had_no_old_arithmetic(foxhunt):
+    unpack(ARCHIVES[-1])
+    assert "old arithmetic" not in "".join(foxhunt("compare", "agent", "forecaster", "study")[1:])
 
 
 def test_what_a_later_release_wrote_is_refused(foxhunt):

@@ -1,6 +1,7 @@
 """Writes what a user of this release would have stored, for later releases to open. Run it when a format changes.
 
 python tests/stored/write.py tests/stored/NAME.tar.xz
+python tests/stored/write.py tests/stored/panels/NAME.tar.xz SYMBOLS
 """
 
 import os
@@ -45,10 +46,14 @@ def foxhunt(*arguments):
         main(*arguments)
 
 
-def write(archive):
-    bars = Synthetic(bars=700, strength=0.8).load().symbols[0]
+def frame_of(bars):
     columns = {name: getattr(bars, name) for name in ("open", "high", "low", "close", "volume")}
-    pandas.DataFrame({"timestamp": pandas.to_datetime(bars.time, utc=True), **columns}).to_parquet("bars.parquet")
+    return pandas.DataFrame({"timestamp": pandas.to_datetime(bars.time, utc=True), "symbol": bars.symbol, **columns})
+
+
+def write(archive, symbols):
+    history = Synthetic(bars=700, strength=0.8, symbols=symbols).load()
+    pandas.concat(map(frame_of, history.symbols), ignore_index=True).to_parquet("bars.parquet")
     foxhunt("train", *AGENT, "out=agent")
     foxhunt("train", *SHARED, *SIZES, "model=tft", "out=forecaster")
     foxhunt("train", *STUDY, "study.trials=2")
@@ -72,4 +77,4 @@ if __name__ == "__main__":
     target = Path(sys.argv[1]).absolute()
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        write(target)
+        write(target, int(sys.argv[2]) if sys.argv[2:] else 1)
