@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 from mlflow import MlflowClient
 
 from foxhunt_lit import PPO, Folds, Market, Predictor, Synthetic, WalkForward
-from foxhunt_lit.data.bars import DAY, FIELDS, Bars, History
+from foxhunt_lit.data.bars import DAY, FIELDS, SECOND, Bars, History
 from foxhunt_lit.market.account import run_account, run_accounts
 from foxhunt_lit.market.actions import ORDERS, URGENCIES, Decisions
 from foxhunt_lit.market.fills import Tape
@@ -57,6 +57,23 @@ def bars_closing(closes, **options):
     opens = np.r_[closes[0], closes[:-1]]
     rows = [opens, np.maximum(opens, closes), np.minimum(opens, closes), closes, np.ones_like(closes)]
     return bars_of(np.array(rows).T, **options)
+
+
+def ragged_panel(random, count, length, staggered=False):
+    """Symbols that list late, miss days, are halted, leave the universe and end early. The first has every day."""
+    symbols = []
+    for index in range(count):
+        opens, closes = (100 * np.exp(random.normal(0, 0.02, 2 * length).cumsum())).reshape(-1, 2).T
+        rows = np.c_[opens, np.maximum(opens, closes), np.minimum(opens, closes), closes, random.random(length) < 0.9]
+        bars = replace(bars_of(rows, f"S{index}"), universe=(random.random(length) < 0.05).cumsum() % 2 == 0)
+        if index:
+            first, last = (random.integers(length // 3) * (random.random() < 0.5) for _ in range(2))
+            kept = random.random(length) < 0.8
+            kept[[first, first + 1, first + 2, length - 1 - last]] = True
+            bars = bars[first + np.flatnonzero(kept[first : length - last])]
+        bars.volume[0] = 1
+        symbols.append(replace(bars, time=bars.time + staggered * 3600 * SECOND * (index % 3), known_gap=DAY))
+    return symbols
 
 
 def walk_frame(count, seed=0, step="B"):

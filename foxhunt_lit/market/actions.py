@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
+
 from foxhunt_lit.data.bars import Floats, Ints
 
 ORDERS = ("market", "limit", "ioc")
@@ -31,8 +33,8 @@ class Decisions:
     row: Ints
     fold: Ints
     target: Floats
-    order: Ints
-    urgency: Ints
+    order: np.ndarray
+    urgency: np.ndarray
     as_weights: bool = False
 
     def __getitem__(self, part: slice) -> "Decisions":

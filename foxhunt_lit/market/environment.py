@@ -15,7 +15,7 @@ from foxhunt_lit.market.costs import Market
 from foxhunt_lit.market.fills import Tape
 from foxhunt_lit.market.protocol import Member, Policy, Step
 from foxhunt_lit.market.scan import follow_table
-from foxhunt_lit.market.validation import FoldAccounts
+from foxhunt_lit.market.validation import FoldAccounts, SettleKernel
 
 # Observations in one call of a policy: a CPU wants them in cache, and a GPU wants few calls.
 BATCH = {"cpu": 2**15, "cuda": 2**19}
@@ -80,8 +80,18 @@ class MarketEnvironment:
         self.bars_per_year, periods = data.history.periods_per_year, data.history.periods
         spans = [data.folds[fold].validation for fold in folds]
         self.validation_bars = torch.tensor([periods[each[-1]] - periods[each[0]] + 1 for each in spans], device=device)
-        self.scores_in_a_graph = len(data.history.symbols) == 1
+        self._has_one_symbol = len(data.history.symbols) == 1
+        self.settle_kernel: SettleKernel | None = None
+        """Stands in for the host in settling the accounts of several symbols."""
+
+    @property
+    def fits_the_settle_kernel(self) -> bool:
+        return not self._has_one_symbol and all(each.fits_a_kernel for each in self._fold_accounts)
+
+    @property
+    def scores_in_a_graph(self) -> bool:
         """Whether `score` never waits for the host, and so can be captured."""
+        return self._has_one_symbol or self.settle_kernel is not None
 
     def reset(self, noise: Tensor) -> Tensor:
         """Any row of the period that lies in the universe is an equally likely start, and so is any holding."""
@@ -159,11 +169,11 @@ class MarketEnvironment:
                 # A position that is only resized is traded as one is closed, by an aggressive market order.
                 sent = torch.where((chosen[..., :1] == before[..., None]), self.close_out, chosen)
                 resized = fold.resizes(self.holdings[before], (sent[..., 1:2] == MARKET).all(-1))
-                gains = (
+                sell_gain, buy_gain = (
                     torch.where(resized | (side == own), self._gain(fold.row, own > 0, sent), torch.nan)
                     for own in (-1, 1)
                 )
-                returns = fold.returns(self.holdings[holding], *gains)
+                returns = fold.returns(self.holdings[holding], sell_gain, buy_gain, self.settle_kernel)
                 net[lanes, : returns.shape[1]] = returns
         return net
 

@@ -168,7 +168,7 @@ def settle_accounts(panel: Panel, orders: Orders, follows_equity: bool, position
                 for whole, part in zip((held, after), kept, strict=True):
                     for lane, values in enumerate(part / equities):
                         whole[lane, entries] = values
-    for lane in np.flatnonzero((returns <= -1).any(1)):
+    for lane in np.flatnonzero((returns <= -1).any(1)).tolist():
         ruin = (returns[lane] <= -1).argmax()
         returns[lane, ruin], returns[lane, ruin + 1 :] = -1, 0
         later = by_time[starts[ruin + 1] :] if positions else by_time[:0]

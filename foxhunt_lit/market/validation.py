@@ -1,6 +1,8 @@
 """Members' validation returns on several symbols, each from one account that is settled as the ledger's is."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +13,28 @@ from foxhunt_lit.market.fills import Tape
 from foxhunt_lit.market.orders import resizes
 from foxhunt_lit.market.panel import Panel
 from foxhunt_lit.market.settlement import Orders, period_returns, settle_accounts
+
+# A kernel holds all of an account's positions at once, and visits every symbol at every moment.
+KERNEL_SYMBOLS, KERNEL_SPARSITY = 4096, 16
+
+
+class Tables(NamedTuple):
+    """A panel as a kernel reads it."""
+
+    entry: Tensor
+    """[moment, slot], and -1 where a symbol has no bar."""
+    period: Tensor
+    """By moment, with -1 after the last."""
+    growth: Tensor
+    earns: Tensor
+    joins: Tensor
+    ends: Tensor
+    """By slot, the moment at which its series ends, or -1."""
+    exit_earns: Tensor
+    exit_cost: Tensor
+
+
+SettleKernel = Callable[[tuple[Tensor, ...], Tables, int, bool], Tensor]
 
 
 class FoldAccounts:
@@ -36,8 +60,30 @@ class FoldAccounts:
     def resizes(self, held: Tensor, without_own_limit: Tensor) -> Tensor:
         return resizes(self._lineup, self._slot, held == 0, self._open & without_own_limit)
 
-    def returns(self, holding: Tensor, sell_gain: Tensor, buy_gain: Tensor) -> Tensor:
+    @property
+    def fits_a_kernel(self) -> bool:
+        symbols = len(self.panel.symbols)
+        return symbols <= KERNEL_SYMBOLS and len(self.panel.on_timeline) * symbols <= KERNEL_SPARSITY * len(self.panel)
+
+    def returns(self, holding: Tensor, sell_gain: Tensor, buy_gain: Tensor, kernel: SettleKernel | None) -> Tensor:
         """[lane, entry] -> [lane, period]."""
-        orders = Orders(*(each.cpu().numpy() for each in (holding * self._allocation, sell_gain, buy_gain)))
-        returns = settle_accounts(self.panel, orders, self.panel.tape.compounds, positions=False).returns
-        return holding.new_tensor(period_returns(self.panel, returns))
+        panel, orders = self.panel, (holding * self._allocation, sell_gain, buy_gain)
+        if kernel is not None:
+            return kernel(orders, self._tables, len(panel.period_starts), panel.tape.compounds)
+        on_host = Orders(*(each.cpu().numpy() for each in orders))
+        returns = settle_accounts(panel, on_host, panel.tape.compounds, positions=False).returns
+        return holding.new_tensor(period_returns(panel, returns))
+
+    @cached_property
+    def _tables(self) -> Tables:
+        panel, (growth, earns) = self.panel, self.panel.tape.on_host
+        entry, period = (
+            np.full((len(panel.on_timeline), len(panel.symbols)), -1, np.int32),
+            np.full(len(panel.on_timeline) + 1, -1),
+        )
+        entry[panel.moment, panel.slot], period[panel.moment] = np.arange(len(panel)), panel.period
+        ends, exits = np.full(len(panel.symbols), -1), np.zeros((2, len(panel.symbols)))
+        ends[panel.slot[panel.ends]] = panel.moment[panel.ends]
+        exits[:, panel.slot[panel.ends]] = panel.tape.delisting(panel.row[panel.ends])
+        arrays = (entry, period, growth[panel.row], earns[panel.row], panel.joins, ends, *exits)
+        return Tables._make(torch.as_tensor(each, device=self.row.device) for each in arrays)

@@ -186,6 +186,12 @@ class Model(lightning.LightningModule, ABC):
         self.clock, self.history = PhaseClock(device), []
         self._seconds: dict[str, float] = {}
         self.allocate()
+        wanted = self.trades and hasattr(self, "market") and getattr(self.settings, "kernels", True)
+        if wanted and device.type == "cuda" and self.market.fits_the_settle_kernel and not why_no_kernels(device):
+            from foxhunt_lit.compute.kernels import account
+
+            self.market.settle_kernel = account.settle
+            self.kernels = tuple(dict.fromkeys((*self.kernels, "account")))
 
     def begin_epoch(self, epoch: int) -> None:
         self.epoch, self._began = epoch, time.perf_counter()

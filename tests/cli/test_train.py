@@ -11,7 +11,7 @@ import yaml
 from foxhunt_lit import Synthetic
 from tests.making import QUICK, SMALL, TRAIN, read_run, table_of, tracked_runs
 
-LEDGER = "timestamp symbol fold seed target order urgency fill_price holding exposure gross cost net"
+LEDGER = "timestamp symbol fold seed target order urgency fill_price holding exposure gross cost net weight pnl"
 METRICS = {"total_return", "cagr", "sharpe", "sortino", "max_drawdown", "turnover", "costs"}
 
 

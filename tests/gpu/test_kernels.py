@@ -15,13 +15,16 @@ from foxhunt_lit import PPO, Folds, Market, Synthetic, WalkForward
 from foxhunt_lit.agents.ppo_steps import PlainSteps, carry_back
 from foxhunt_lit.compute import optimiser, streams
 from foxhunt_lit.compute.network import MLP
+from foxhunt_lit.data.bars import History
 from foxhunt_lit.data.datamodule import Scaler
 from foxhunt_lit.forecasters.layers import LSTM
 from foxhunt_lit.forecasters.tft import VariableNetworks
-from tests.making import TINY, fit, small_data, tiny_network, tiny_ppo
+from foxhunt_lit.market.environment import MarketEnvironment
+from foxhunt_lit.market.protocol import Member
+from tests.making import TINY, fit, ragged_panel, small_data, tiny_network, tiny_ppo
 
 pytest.importorskip("triton")
-from foxhunt_lit.compute.kernels import launching, policy, rollout
+from foxhunt_lit.compute.kernels import account, launching, policy, rollout
 from foxhunt_lit.compute.kernels import optimiser as optimiser_kernels
 
 ON_A_CARD = torch.cuda.is_available()
@@ -265,3 +268,35 @@ def test_settings_beyond_the_kernels_take_the_general_steps_and_say_why(settings
     model = fit(tiny_ppo(steps_per_epoch=128, **settings), small_data(folds=1), 1, accelerator=DEVICE.type)
     assert model.kernels == ("optimiser",)
     assert need in model.held_back_by
+
+
+@pytest.mark.parametrize(
+    ("symbols", "staggered", "market"),
+    [
+        (2, False, WILD),
+        (5, True, Market(delisting_return=-0.3, carry_short=0.5)),
+        (7, False, CONTRACTS),
+        *[(count, False, Market(delisting_return=-0.3)) for count in (80, 700, 3000) if ON_A_CARD],
+    ],
+)
+def test_the_account_kernel_settles_as_the_host_does(symbols, staggered, market):
+    random = np.random.default_rng(symbols)
+    history = History(tuple(ragged_panel(random, symbols, 200, staggered)))
+    data = WalkForward(history, Folds(count=1, test=10, validation=60, gap=0))
+    data.features, data.prices = data.features.to(DEVICE), data.prices.to(DEVICE)
+    world = MarketEnvironment(data, market, [Member(0, 0, seed) for seed in range(3)], "all")
+    shape = (3, symbols, world.stretches["validation"].length, len(market.holdings), 3)
+    plan = torch.tensor(random.integers(0, [len(market.targets), 3, 3], shape), device=DEVICE)
+    expected = world.score(plan)
+    assert world.fits_the_settle_kernel
+    assert (market is WILD) == bool((expected["total_return"] == -1).any())
+    world.settle_kernel = account.settle
+    torch.testing.assert_close(world.score(plan), expected, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.skipif(not ON_A_CARD, reason="needs a GPU")
+def test_a_panel_is_validated_alike_with_the_account_kernel_and_on_the_host():
+    data = WalkForward(History(tuple(ragged_panel(np.random.default_rng(0), 12, 600))), Folds(count=2))
+    fast, plain = (fit(tiny_ppo(lr=1e-12, depth=1, kernels=each), data, accelerator="cuda") for each in (True, False))
+    assert ("account" in fast.kernels, plain.kernels) == (True, ())
+    torch.testing.assert_close(fast.history[-1].means["val/sharpe"], plain.history[-1].means["val/sharpe"])

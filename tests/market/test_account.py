@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from foxhunt_lit import Folds, Market, WalkForward
-from foxhunt_lit.data.bars import DAY, SECOND, History
+from foxhunt_lit.data.bars import DAY, History
 from foxhunt_lit.evaluation.metrics import PortfolioReturns
 from foxhunt_lit.evaluation.summary import summarise
 from foxhunt_lit.market import settlement
@@ -20,7 +20,16 @@ from foxhunt_lit.market.environment import MarketEnvironment
 from foxhunt_lit.market.fills import Tape
 from foxhunt_lit.market.orders import holdings_after
 from foxhunt_lit.market.protocol import Member
-from tests.making import FREE, account_of, accounts_of, bars_closing, bars_of, market_with, ticking_martingale
+from tests.making import (
+    FREE,
+    account_of,
+    accounts_of,
+    bars_closing,
+    bars_of,
+    market_with,
+    ragged_panel,
+    ticking_martingale,
+)
 from tests.market.replay import replay
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
@@ -119,23 +128,6 @@ def test_equity_past_what_a_float_holds_leaves_the_returns_right(fee, symbols):
     (account,) = accounts_of([bars_closing(closes)] * symbols, [weights] * symbols, market_with(fee_bps=fee), True)
     assert abs(account.log_equity[-1]) > 750
     assert account.returns[-2:] == pytest.approx(account.returns[2:4])
-
-
-def ragged_panel(random, count, length, staggered=False):
-    """Symbols that list late, miss days, are halted, leave the universe and end early. The first has every day."""
-    symbols = []
-    for index in range(count):
-        opens, closes = (100 * np.exp(random.normal(0, 0.02, 2 * length).cumsum())).reshape(-1, 2).T
-        rows = np.c_[opens, np.maximum(opens, closes), np.minimum(opens, closes), closes, random.random(length) < 0.9]
-        bars = replace(bars_of(rows, f"S{index}"), universe=(random.random(length) < 0.05).cumsum() % 2 == 0)
-        if index:
-            first, last = (random.integers(length // 3) * (random.random() < 0.5) for _ in range(2))
-            kept = random.random(length) < 0.8
-            kept[[first, first + 1, first + 2, length - 1 - last]] = True
-            bars = bars[first + np.flatnonzero(kept[first : length - last])]
-        bars.volume[0] = 1
-        symbols.append(replace(bars, time=bars.time + staggered * 3600 * SECOND * (index % 3), known_gap=DAY))
-    return symbols
 
 
 @seeded
