@@ -1,6 +1,6 @@
 """Accounts of many symbols, each followed through all its moments by one program that holds its positions."""
 
-from typing import Any
+from typing import NamedTuple
 
 import torch
 import triton
@@ -10,17 +10,30 @@ from torch import Tensor
 from foxhunt_lit.compute.kernels.launching import launch
 
 
+class Tables(NamedTuple):
+    """A panel, as `market.validation.Tables` describes it."""
+
+    entry: Tensor
+    period: Tensor
+    growth: Tensor
+    earns: Tensor
+    joins: Tensor
+    ends: Tensor
+    exit_earns: Tensor
+    exit_cost: Tensor
+
+
 @triton.jit
 def _settle(
     wanted: tl.tensor,
     sell_gain: tl.tensor,
     buy_gain: tl.tensor,
-    tables: Any,
+    tables: Tables,
     returns: tl.tensor,
-    entries: int,
-    moments: int,
-    periods: int,
-    symbols: int,
+    entries: tl.tensor,
+    moments: tl.tensor,
+    periods: tl.tensor,
+    symbols: tl.tensor,
     follows_equity: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
@@ -67,6 +80,6 @@ def settle(orders: tuple[Tensor, ...], tables: tuple[Tensor, ...], periods: int,
         torch.empty(lanes, periods, dtype=torch.float64, device=orders[0].device),
         triton.next_power_of_2(symbols),
     )
-    given = (*(each.contiguous() for each in orders), tables, returns, entries, moments, periods, symbols)
+    given = (*(each.contiguous() for each in orders), Tables._make(tables), returns, entries, moments, periods, symbols)
     launch(_settle, (lanes,), *given, follows_equity, block, num_warps=min(max(block // 64, 1), 16))
     return returns
