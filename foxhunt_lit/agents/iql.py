@@ -17,7 +17,7 @@ from foxhunt_lit.compute import streams
 from foxhunt_lit.compute.network import MLP
 from foxhunt_lit.data.datamodule import WalkForward
 from foxhunt_lit.errors import InputError
-from foxhunt_lit.market.actions import Actions, part_sizes
+from foxhunt_lit.market.actions import Actions, Decisions, part_sizes
 from foxhunt_lit.market.behaviours import simple_behaviours
 from foxhunt_lit.market.costs import Market
 from foxhunt_lit.market.decision_file import read_log
@@ -149,9 +149,14 @@ class IQL(Agent):
     def implied_settings(self) -> dict[str, Any]:
         return {"log": self.settings.log and str(self.settings.log.expanduser().absolute())}
 
+    @property
+    def logged_decisions(self) -> list[Decisions]:
+        return self._own_log
+
     def features(self, data: WalkForward) -> WalkForward:
         market, path = self.settings.market or Market(), self.settings.log
         log = read_log(path.expanduser(), data.history) if path else simple_behaviours(data, market.targets)
+        self._own_log = log if path else []
         self._logbook = Logbook.of(log, data, market, str(path or "the built-in log"))
         return super().features(data)
 

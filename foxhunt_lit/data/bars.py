@@ -157,6 +157,10 @@ class History:
     """False for bars of so many ticks, units or dollars, whose stamps do not say when they end."""
     own: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Facts about the files' own symbols, before any were rolled, adjusted or made into bars."""
+    false_moves: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """By symbol, the times at which prices jump by a dividend, split or factor that is missing or applied twice."""
+    chosen_from: str = ""
+    """If these symbols were chosen from more in the files, a digest of all those."""
 
     @property
     def warnings(self) -> tuple[str, ...]:

@@ -7,10 +7,9 @@ import numpy as np
 
 from foxhunt_lit.data.bars import DAY, SECOND, Bars, History, bars_per_year, iso
 from foxhunt_lit.data.price_limits import locked_direction
+from foxhunt_lit.data.suspect_bars import jumps, spikes
 from foxhunt_lit.notices import Notice, grouped
 
-# The smallest usual split is three for two.
-SPLIT, CRASH = 1.4, 1.8
 HOLE_DAYS, HOLE_BARS = 7, 20
 
 
@@ -62,22 +61,23 @@ def _doubts(bars: Bars) -> Iterator[Notice]:
             f"({holes.sum():,} such gaps). A position is held across it."
         )
         yield Notice("symbols have long gaps", name, text)
-    if not bars.signed and (jumps := _jumps(bars)).size:
-        row = jumps[0]
+    if (jumped := jumps(bars)).size:
+        row = jumped[0]
         text = (
             f"{name}: the close jumps from {bars.close[row - 1]:g} to {bars.close[row]:g} at "
-            f"{iso(bars.time[row])} ({jumps.size:,} such bars). A split or a bad price would count as a real move."
+            f"{iso(bars.time[row])} ({jumped.size:,} such bars). A split or a bad price would count as a real move."
         )
         yield Notice("symbols have closes that jump", name, text)
+    if (spiked := np.setdiff1d(spikes(bars)[:, 0], jumped)).size:
+        row = spiked[0]
+        text = (
+            f"{name}: the close spikes from {bars.close[row - 1]:g} to {bars.close[row]:g} at {iso(bars.time[row])} "
+            f"and comes straight back ({spiked.size:,} such bars). A bad price would count as a real move."
+        )
+        yield Notice("symbols have closes that spike", name, text)
     if (locked := np.flatnonzero(locked_direction(bars))).size:
         text = (
             f"{name}: {locked.size:,} bars look locked at a price limit, the first at {iso(bars.time[locked[0]])}. "
             "No order in the move's direction fills in them."
         )
         yield Notice("symbols have bars locked at a price limit", name, text)
-
-
-def _jumps(bars: Bars) -> np.ndarray:
-    """A split happens between bars, so a smaller jump counts there."""
-    between, whole = (np.abs(np.log(prices[1:] / bars.close[:-1])) for prices in (bars.open, bars.close))
-    return np.flatnonzero((np.minimum(between, whole) > np.log(SPLIT)) | (whole > np.log(CRASH))) + 1

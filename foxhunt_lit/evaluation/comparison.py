@@ -12,11 +12,14 @@ from foxhunt_lit.evaluation import significance
 from foxhunt_lit.evaluation.metrics import performance
 from foxhunt_lit.evaluation.old_results import has_old_arithmetic, old_arithmetic
 from foxhunt_lit.evaluation.significance import LEVEL
-from foxhunt_lit.evaluation.wording import Grid, Line, Summary, figure, main_figures
+from foxhunt_lit.evaluation.wording import Grid, Line, Summary, figure, headline, main_figures
 from foxhunt_lit.notices import a_few
 
 # One run that never lets go of its position must not leave the others with no test.
 ENOUGH_BLOCKS = 50
+# The same decisions at two sizes differ a little, and steadily. No difference is measured finer than this share of a
+# run's own standard error.
+NEGLIGIBLE = 0.1
 
 
 @dataclass(frozen=True)
@@ -40,28 +43,47 @@ def on_common_period(entrants: Sequence[Entrant]) -> list[Entrant]:
     return [replace(each, time=each.time[own], net=each.net[own]) for each, own in zip(entrants, rows, strict=True)]
 
 
+def volatility(entrant: Entrant) -> float:
+    """Annual."""
+    varies = significance.varies(entrant.net)
+    return float(entrant.net.std(ddof=1) * entrant.summary["data"]["bars_per_year"] ** 0.5) if varies else 0.0
+
+
+def at_equal_risk(entrants: Sequence[Entrant]) -> list[Entrant]:
+    """Each with its returns scaled to the lowest volatility among them, so that none is levered into ruin."""
+    risks = [volatility(each) for each in entrants]
+    least = min(filter(None, risks), default=0.0)
+    return [
+        replace(each, net=each.net * (least / risk if risk else 1)) for each, risk in zip(entrants, risks, strict=True)
+    ]
+
+
 def compare(entrants: Sequence[Entrant]) -> dict[str, Any]:
-    """Of entrants on one period. The best has the highest compounded return."""
-    sums = _in_blocks(entrants)
-    best, kept = int(sums.sum(0).argmax()), np.array([each.net.min() > -1 for each in entrants])
+    """Of entrants on one period. The best earns the most at equal risk, and so has the highest Sharpe ratio."""
+    sums, kept = _in_blocks(at_equal_risk(entrants)), np.array([each.net.min() > -1 for each in entrants])
     # Ruin is one outlier, which a test would put down to luck.
-    kept[best] = True
+    ranking = np.lexsort((-sums.sum(0), ~kept))
+    kept[best := int(ranking[0])] = True
+    solvent, negligible = kept.copy(), NEGLIGIBLE**2 * len(sums) * sums.var(0).max()
     kept[kept] = _confidence_set(sums[:, kept])
-    tests = [significance.mean_test(sums[:, best] - own) for own in sums.T]
+    kept |= solvent & (np.square((sums[:, [best]] - sums).sum(0)) < 4 * negligible)
+    tests = [significance.mean_test(sums[:, best] - own, negligible) for own in sums.T]
     runs = [
         {
             "run": each.name,
             "model": each.summary["model"],
             **performance(each.net, each.summary["data"]["bars_per_year"]),
+            "volatility": volatility(each),
             "p_value": None if index == best else min(2 * min(tests[index].above, tests[index].below), 1.0),
             "in_confidence_set": bool(kept[index]),
             "verdict": (each.summary["verdict"] or {}).get("label"),
+            "doubts": (each.summary["verdict"] or {}).get("doubts", []),
             "old_arithmetic": has_old_arithmetic(each.summary),
         }
         for index, each in enumerate(entrants)
     ]
-    differing = {
-        "were not run on the same bars": [each.summary["data"]["fingerprint"] for each in entrants],
+    differing: dict[str, list[Any]] = {
+        "were not run on the same bars": [_bars(each.summary) for each in entrants],
         "did not pay the same costs": [[_rates(costs) for costs in each.summary["costs"]] for each in entrants],
     }
     warnings = [f"these runs {problem}." for problem, own in differing.items() if own.count(own[0]) < len(own)]
@@ -71,9 +93,15 @@ def compare(entrants: Sequence[Entrant]) -> dict[str, Any]:
         "first_ts": iso(min(each.time[0] for each in entrants)),
         "last_ts": iso(max(each.time[-1] for each in entrants)),
         "best": entrants[best].name,
-        "runs": [runs[index] for index in np.argsort(-sums.sum(0), kind="stable")],
+        "runs": [runs[index] for index in ranking],
         "warnings": warnings,
     }
+
+
+def _bars(summary: Summary) -> list[tuple[Any, ...]]:
+    """Whatever their names, and whichever of the user's columns were read beside them."""
+    keys = ("first_ts", "last_ts", "rows", "first_close", "last_close", "volume_sum")
+    return sorted(tuple(facts[key] for key in keys) for facts in summary["data"]["symbols"].values())
 
 
 def _rates(costs: Summary) -> dict[str, Any]:
@@ -85,7 +113,7 @@ def _rates(costs: Summary) -> dict[str, Any]:
 
 
 def _in_blocks(entrants: Sequence[Entrant]) -> Floats:
-    """Summed log returns over the same stretches of time, whatever each run's bar size: [block, run]."""
+    """Summed returns over the same stretches of time, whatever each run's bar size: [block, run]."""
     counts = [
         significance.block_count(len(each.net), (each.summary["verdict"] or {}).get("holding_bars", 0))
         for each in entrants
@@ -94,10 +122,7 @@ def _in_blocks(entrants: Sequence[Entrant]) -> Floats:
     blocks = max(min(counts), ENOUGH_BLOCKS)
     edges = coarsest[np.arange(1, blocks) * len(coarsest) // blocks]
     return np.column_stack(
-        [
-            np.bincount(np.searchsorted(edges, each.time, "right"), np.log((1 + each.net).clip(min=1e-300)), blocks)
-            for each in entrants
-        ]
+        [np.bincount(np.searchsorted(edges, each.time, "right"), each.net, blocks) for each in entrants]
     )
 
 
@@ -105,7 +130,7 @@ def _confidence_set(sums: Floats) -> np.ndarray:
     """Which runs are in the model confidence set (Hansen, Lunde and Nason 2011). Equal runs stand or fall together."""
     from arch.bootstrap import MCS
 
-    distinct, which = np.unique(sums, axis=1, return_inverse=True)
+    distinct, which = np.unique((sums / (np.abs(sums).max() or 1)).round(9), axis=1, return_inverse=True)
     if distinct.shape[1] == 1:
         return np.ones(len(which), bool)
     # The sums are blocks already.
@@ -115,13 +140,24 @@ def _confidence_set(sums: Floats) -> np.ndarray:
 
 
 def comparison_grid(comparison: Summary) -> Grid:
-    headings = ["run", "model", "own verdict", "return", "Sharpe", "max DD", "p against\nthe best", "among\nthe best"]
+    headings = [
+        "run",
+        "model",
+        "own verdict",
+        "return",
+        "Sharpe",
+        "max DD",
+        "volatility",
+        "p against\nthe best",
+        "among\nthe best",
+    ]
     rows = [
         [
             run["run"] + " (old arithmetic)" * run["old_arithmetic"],
             run["model"],
-            run["verdict"] or "n/a",
+            headline({"label": run["verdict"] or "n/a", "doubts": run["doubts"]}),
             *main_figures(run),
+            figure(run["volatility"], ".1%"),
             figure(run["p_value"], ".2g"),
             "yes" if run["in_confidence_set"] else "no",
         ]
@@ -134,4 +170,7 @@ def comparison_lines(comparison: Summary) -> list[Line]:
     kept = [run["run"] for run in comparison["runs"] if run["in_confidence_set"]]
     finding = f"{', '.join(kept)} cannot be told apart" if len(kept) > 1 else f"{kept[0]} earned more than the rest"
     period = " to ".join(comparison[end][:16].replace("T", " ") for end in ("first_ts", "last_ts"))
-    return [("finding", f"{finding}, at 5%. Being the best of these is not an edge."), ("period", f"{period} UTC")]
+    return [
+        ("finding", f"at equal risk, {finding}, at 5%. Being the best of these is not an edge."),
+        ("period", f"{period} UTC"),
+    ]

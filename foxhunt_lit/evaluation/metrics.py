@@ -1,12 +1,13 @@
 """The returns of the seeds' accounts taken together, and their performance figures."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from foxhunt_lit.data.bars import Floats, Ints
+from foxhunt_lit.evaluation.significance import varies
 from foxhunt_lit.market.account import Account
 
 Metrics = dict[str, float | None]
@@ -37,9 +38,13 @@ class PortfolioReturns:
         net = np.where(shares[:, :-1].any(0) & ~shares[:, 1:].any(0), -1.0, net)
         return PortfolioReturns(panel.period_time, panel.period_fold, shares, net, traded, cost)
 
-    def combined(self, by_account: Iterable[Floats]) -> Floats:
-        """Shares of each account's equity before each period, as a share of the whole's."""
-        return np.sum([share[:-1] * own for share, own in zip(self.shares, by_account, strict=True)], 0)
+    def by_entry(self, accounts: Sequence[Account], name: str, entries: slice | Ints) -> Floats:
+        """One of the accounts' shares of their equity before each period, as a share of the whole's."""
+        period = accounts[0].panel.period[entries]
+        parts = (
+            share[period] * getattr(each, name)[entries] for share, each in zip(self.shares, accounts, strict=True)
+        )
+        return sum(parts, np.zeros(len(period)))
 
     def exposures(self, accounts: Sequence[Account]) -> Floats:
         """The net and the gross value of the positions at each period's end: [2, period]."""
@@ -77,7 +82,7 @@ def performance(net: Floats, bars_per_year: float) -> Metrics:
         figures = {
             "total_return": np.expm1(log_equity[-1]),
             "cagr": np.expm1(log_equity[-1] * bars_per_year / len(net)),
-            "sharpe": annual_mean / net.std(ddof=1) if np.ptp(net) > 0 else np.nan,
+            "sharpe": annual_mean / net.std(ddof=1) if varies(net) else np.nan,
             "sortino": annual_mean / np.sqrt(np.mean(np.minimum(net, 0) ** 2)),
             "max_drawdown": abs(np.expm1((log_equity - np.maximum.accumulate(log_equity)).min())),
         }

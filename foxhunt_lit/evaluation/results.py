@@ -14,7 +14,7 @@ def show_results(summary: wording.Summary) -> None:
     if summary["test"] is not None:
         terminal.show_table(*wording.fold_grid(summary))
         if verdict := summary["verdict"]:
-            show_lines([("verdict", f"{verdict['label']}: {verdict['reason']}"), *wording.evidence_lines(summary)])
+            show_lines([*wording.verdict_lines(verdict), *wording.evidence_lines(summary)])
         show_lines(wording.trading_lines(summary))
     if "ensemble" in summary:
         show_lines(wording.ensemble_lines(summary["ensemble"]))

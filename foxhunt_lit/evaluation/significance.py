@@ -1,7 +1,7 @@
 """Whether returns are more than luck. Ratios here are per bar, not annual."""
 
 import math
-from collections.abc import Callable
+from functools import lru_cache
 from itertools import combinations
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from foxhunt_lit.data.bars import Floats
 
 LEVEL = 0.05
 RESAMPLES = 10_000
-FEWEST_BLOCKS, MOST_BLOCKS = 10, 200
+FEWEST_BLOCKS, ENOUGH_BLOCKS, MOST_BLOCKS = 10, 30, 200
 OVERFITTING_BLOCKS = 16
 
 
@@ -24,9 +24,21 @@ class MeanTest(NamedTuple):
     below: float
 
 
+NO_TEST = MeanTest(0.0, 1.0, 1.0)
+
+
+def varies(series: Floats) -> bool:
+    """By more than rounding."""
+    return len(series) > 1 and bool(series.std() > 1e-14 + 1e-9 * abs(series.mean()))
+
+
 def block_count(bars: int, holding_time: float, in_market: float = 1.0) -> int:
-    """Blocks last the holding time and the cube root of the bars. One who is seldom `in_market` may have more."""
-    return min(bars // math.ceil(max(holding_time, bars ** (1 / 3))), round(MOST_BLOCKS / max(in_market, 1 / 3)))
+    """Blocks last the cube root of the bars and, as far as that leaves enough of them, the holding time.
+
+    One who is seldom `in_market` may have more.
+    """
+    longest = max(bars // math.ceil(max(holding_time, 1)), ENOUGH_BLOCKS)
+    return max(min(bars // math.ceil(bars ** (1 / 3)), longest, round(MOST_BLOCKS / max(in_market, 1 / 3))), 1)
 
 
 def block_sums(series: Floats, blocks: int) -> Floats:
@@ -39,49 +51,50 @@ def block_moments(net: Floats, blocks: int = OVERFITTING_BLOCKS) -> Floats:
     return block_sums(np.column_stack([np.ones_like(net), net, net**2]), blocks)
 
 
-def mean_test(sums: Floats) -> MeanTest:
-    """A studentised bootstrap of block sums.
+def series_test(series: Floats, blocks: int) -> MeanTest:
+    """Doubling down wins each block back, which hides its risk from the blocks but not from the single bars."""
+    return mean_test(block_sums(series, blocks), float(np.square(series).sum()))
+
+
+def mean_test(sums: Floats, least_variance: float = 0.0) -> MeanTest:
+    """A studentised bootstrap of block sums, whose total is taken to have at least `least_variance`.
 
     It cannot resolve the far tail, which matters after many tries, so no p-value is below that of Student's t.
     """
-    used = np.count_nonzero(sums)
+    used, blocks = np.count_nonzero(sums), len(sums)
     if used < FEWEST_BLOCKS or not np.ptp(sums):
-        return MeanTest(0.0, 1.0, 1.0)
-    t = float(_t(sums))
-    resampled = _bootstrap(sums - sums.mean(), _t)
+        return NO_TEST
+    t = float(sums.sum() / math.sqrt(max(blocks * sums.var(ddof=1), least_variance)))
+    centred = (sums - sums.mean()) / sums.std()
+    total, squares = (_resamples(blocks) @ np.column_stack([centred, centred**2])).T
+    with np.errstate(divide="ignore", invalid="ignore"):
+        resampled = total / np.sqrt((blocks * squares - total**2) / (blocks - 1))
     above, below = np.mean(~(resampled < t)), np.mean(~(resampled > t))
     return MeanTest(t, float(max(above, special.stdtr(used - 1, -t))), float(max(below, special.stdtr(used - 1, t))))
 
 
 def sharpe_interval(net: Floats, blocks: int) -> tuple[float, float]:
     """The middle 95% of the ratios of resampled blocks."""
-
-    def ratio(moments: Floats) -> Floats:
-        count, total, squares = moments.sum(-2).T
-        return total / np.sqrt(count * squares - total**2)
-
-    ratios = _bootstrap(block_moments(net, blocks), ratio)
+    count, total, squares = (_resamples(blocks) @ block_moments(net, blocks)).T
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratios = total / np.sqrt(count * squares - total**2)
     low, high = np.quantile(np.nan_to_num(ratios, posinf=0, neginf=0), [LEVEL / 2, 1 - LEVEL / 2])
     return float(low), float(high)
 
 
-def _t(sums: Floats) -> Floats:
-    return sums.mean(-1) / sums.std(-1, ddof=1) * math.sqrt(sums.shape[-1])
+@lru_cache(4)
+def _resamples(blocks: int) -> Floats:
+    """How often each block is drawn: [resample, block]. Always with one seed, so that a ledger has one verdict."""
+    picks = np.random.default_rng(0).integers(blocks, size=(RESAMPLES, blocks)) + blocks * np.arange(RESAMPLES)[:, None]
+    return np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(float)
 
 
-def _bootstrap(blocks: Floats, statistic: Callable[[Floats], Floats]) -> Floats:
-    """Always with one seed, so that a ledger has one verdict."""
-    picks = np.random.default_rng(0).integers(len(blocks), size=(RESAMPLES, len(blocks)))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return statistic(blocks[picks])
-
-
-def after_tries(p_value: float, tries: int) -> float:
-    """The chance that the best of so many independent tries does as well (Šidák)."""
+def sidak_correction(p_value: float, tries: float) -> float:
+    """The chance that the best of so many independent tries does as well."""
     return -math.expm1(tries * math.log1p(-p_value)) if p_value < 1 else 1.0
 
 
-def t_needed(tries: int = 1) -> float:
+def t_needed(tries: float = 1) -> float:
     return float(special.ndtri((1 - LEVEL) ** (1 / tries)))
 
 
@@ -96,10 +109,10 @@ def probabilistic_sharpe(ratio: float, bars: int, skew: float, kurtosis: float, 
     return float(special.ndtr((ratio - threshold) / math.sqrt(max(variance, 1e-300))))
 
 
-def luckiest_sharpe(tries: int, variance: float) -> float:
+def expected_max_sharpe(tries: float, variance: float) -> float:
     """The best ratio to expect of tries with no skill. As a threshold, it deflates (Bailey and López de Prado 2014)."""
     if tries < 2:
-        return 0.0
+        return (tries - 1) * expected_max_sharpe(2, variance)
     near, far = special.ndtri([1 - 1 / tries, 1 - 1 / (tries * math.e)])
     return float(math.sqrt(variance) * ((1 - np.euler_gamma) * near + np.euler_gamma * far))
 

@@ -11,19 +11,21 @@ from foxhunt_lit.data.bars import History, iso
 from foxhunt_lit.data.overview import overview
 from foxhunt_lit.evaluation.by_regime import by_regime
 from foxhunt_lit.evaluation.by_symbol import by_symbol, order_counts
+from foxhunt_lit.evaluation.evidence import Evidence
 from foxhunt_lit.evaluation.metrics import PortfolioReturns
-from foxhunt_lit.evaluation.verdict import judge
+from foxhunt_lit.evaluation.verdict import Tries, judge
 from foxhunt_lit.market.account import Account, buy_and_hold
 from foxhunt_lit.market.ledger import ledger_table
 from foxhunt_lit.market.panel import Panel
 from foxhunt_lit.notices import Notice, grouped
 
+FIRST_TRY = Tries()
 TAKES_OVER = 0.95
 ARITHMETIC = "account"
 
 
-def summarise(accounts: Sequence[Account], tries: int = 1) -> tuple[dict[str, Any], dict[str, pa.Table]]:
-    """The summary, and the tables behind it by file name. `tries` is how many things have been scored on these bars."""
+def summarise(accounts: Sequence[Account], tries: Tries = FIRST_TRY) -> tuple[dict[str, Any], dict[str, pa.Table]]:
+    """The summary, and the tables behind it by file name."""
     panel, tape = accounts[0].panel, accounts[0].panel.tape
     annual = tape.history.periods_per_year
     whole, held = PortfolioReturns.of(accounts), PortfolioReturns.of([buy_and_hold(panel)])
@@ -53,7 +55,9 @@ def summarise(accounts: Sequence[Account], tries: int = 1) -> tuple[dict[str, An
         "verdict": None,
         "warnings": [*tape.warnings, *_warnings(accounts)],
     }
-    summary["verdict"] = judge(accounts, whole, summary, tries)
+    evidence = Evidence.of(accounts, whole)
+    summary["verdict"], excess = judge(evidence, held.net, summary, tries), evidence.excess.by_period
+    del evidence
     exposure, gross_exposure = whole.exposures(accounts)
     returns = {
         "timestamp": pa.array(whole.time, pa.timestamp("ns", "UTC")),
@@ -63,6 +67,7 @@ def summarise(accounts: Sequence[Account], tries: int = 1) -> tuple[dict[str, An
         "exposure": exposure,
         "buy_and_hold": held.net,
         "gross_exposure": gross_exposure,
+        "excess": excess,
     }
     return summary, {"ledger": ledger_table(accounts), "returns": pa.table(returns)}
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from foxhunt_lit.evaluation.reason import p_text
+from foxhunt_lit.evaluation.significance import LEVEL
 from foxhunt_lit.notices import a_few
 
 Summary = Mapping[str, Any]
@@ -121,17 +123,43 @@ def _orders(orders: Summary) -> str:
     return text
 
 
+def headline(verdict: Summary) -> str:
+    count = len(verdict.get("doubts", ()))
+    return verdict["label"] + (f", with {'a doubt' if count == 1 else f'{count} doubts'}" if count else "")
+
+
+def verdict_lines(verdict: Summary) -> list[Line]:
+    return [
+        ("verdict", f"{headline(verdict)}: {verdict['reason']}"),
+        *(("doubt", each) for each in verdict.get("doubts", ())),
+    ]
+
+
 def evidence_lines(summary: Summary) -> Iterator[Line]:
-    """What stands behind the verdict."""
+    """What stands behind the verdict. Those from earlier releases lack the keys that are looked up with `get`."""
     verdict = summary["verdict"]
+    if verdict.get("p_value_of_gain") is not None and verdict["t_net"] is not None:
+        yield (
+            "tests",
+            f"{_test('gain after costs', verdict['t_net'], verdict['p_value_of_gain'])}; {_over_holding(verdict)}",
+        )
     if interval := verdict["sharpe_interval"]:
-        chances = f"probabilistic {verdict['probabilistic_sharpe']:.2f}, deflated {verdict['deflated_sharpe']:.2f}"
-        yield "sharpe", f"{summary['test']['sharpe']:.2f}, with a 95% interval from {_span(interval)}; {chances}"
+        yield (
+            "sharpe",
+            f"{summary['test']['sharpe']:.2f}, with a 95% interval from {_span(interval)}{_beside_the_test(verdict)}",
+        )
+    if verdict.get("beta") is not None and verdict["cost_bps"] is not None:
+        alpha = f"{figure(verdict['alpha'], '+.1%')} a year (t = {figure(verdict['t_alpha'], '.1f')})"
+        yield "alpha", f"{alpha} at a beta of {verdict['beta']:.2f} to buy and hold; fitted afterwards, so not the test"
     if spans := [f"{_span(span)} by {part}" for part in ("fold", "seed") if (span := verdict[f"sharpe_by_{part}"])]:
         yield "spread", f"Sharpe from {', and from '.join(spans)}"
     if verdict["cost_bps"] is not None:
         even = verdict["break_even_bps"]
-        margin = f"any edge would vanish at {even:.3g} bp" if even else "there would be no edge even with no costs"
+        margin = (
+            f"at {even:.3g} bp it would just match holding or cash"
+            if even
+            else "even with no costs, holding or cash does as well"
+        )
         yield "margin", f"trading cost {verdict['cost_bps']:.3g} bp; {margin}"
         total, sharpe, _ = main_figures(verdict["delayed"])
         yield "delayed", f"one bar late, the same decisions return {total}, with Sharpe {sharpe}"
@@ -142,7 +170,35 @@ def evidence_lines(summary: Summary) -> Iterator[Line]:
             "tuning",
             f"Sharpe {before} in the trials, {after} in the holdout; probability of backtest overfitting {chance}",
         )
-    yield "tries", f"{verdict['trials_counted']:,} on these bars so far, this one included"
+    tries = f"{verdict['trials_counted']:,} so far, this one included"
+    if verdict["trials_counted"] > 1 and "effective_trials" in verdict:
+        tries += f"; by how alike their returns are, they count as {verdict['effective_trials']:,.1f}"
+    yield "tries", tries
+
+
+def _test(name: str, t: float, p_value: float) -> str:
+    return f"{name}: t = {t:.1f}, {p_text(p_value)}"
+
+
+def _over_holding(verdict: Summary) -> str:
+    if (t := verdict["t_over_average_exposure"]) is None:
+        return "too few changes of position to test against holding"
+    return _test("gain over holding", t, verdict["p_value_over_holding"]) + (
+        ", each before the tries" * (verdict["trials_counted"] > 1)
+    )
+
+
+def _beside_the_test(verdict: Summary) -> str:
+    """Where the interval seems to say otherwise than the tests."""
+    if "p_value_of_gain" not in verdict:
+        return ""
+    low, high = verdict["sharpe_interval"]
+    passed = min(verdict["p_value_of_gain"], verdict["p_value_of_loss"]) < LEVEL
+    if passed and low < 0 < high:
+        return "; the test looks at one side only, so it asks less than this interval does"
+    return (
+        "; the test is stricter, since it also allows for rare large moves" if not passed and not low < 0 < high else ""
+    )
 
 
 def _span(ends: Sequence[float]) -> str:

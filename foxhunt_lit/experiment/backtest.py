@@ -11,10 +11,19 @@ import numpy as np
 from foxhunt_lit.data.bars import History, Ints
 from foxhunt_lit.data.readers.files import BarFiles
 from foxhunt_lit.errors import InputError
+from foxhunt_lit.evaluation.alike import sketch_of
 from foxhunt_lit.evaluation.leaks import leak_warnings
 from foxhunt_lit.evaluation.summary import summarise
+from foxhunt_lit.evaluation.verdict import Tries
 from foxhunt_lit.experiment import record
-from foxhunt_lit.experiment.config import Config, assumed_costs, parse_source, resolve_source, without_new_defaults
+from foxhunt_lit.experiment.config import (
+    Config,
+    assumed_costs,
+    decisive_reading,
+    parse_source,
+    resolve_source,
+    without_new_defaults,
+)
 from foxhunt_lit.experiment.folder import FORMAT_VERSION, RunFolder, require_unused, write_yaml
 from foxhunt_lit.market.account import run_accounts
 from foxhunt_lit.market.actions import Decisions
@@ -25,7 +34,10 @@ from foxhunt_lit.settings import Settings, build
 from foxhunt_lit.tracking.address import Tracking
 from foxhunt_lit.tracking.provenance import provenance
 from foxhunt_lit.tracking.store import Store
-from foxhunt_lit.tracking.tries import count_tries, try_tags
+from foxhunt_lit.tracking.tries import count_tries
+from foxhunt_lit.tracking.try_tags import try_tags
+
+MOST_SEEDS_SKETCHED = 200
 
 
 class _Sections(Settings):
@@ -45,35 +57,49 @@ def backtest(config: Config, given: Iterable[str], decisions_file: Path, out: Pa
     if not history.has_prices:
         raise InputError(f"{source.path} has no prices, so nothing can be traded.\nName them: data.columns.close=NAME.")
     decisions, warnings = read_decisions(decisions_file, history, source)
-    identity = {"decisions": _digest(decisions), **without_new_defaults(market.model_dump(mode="json"), "market.")}
     tape = Tape(history, market, training=_before_any(decisions, history))
+    attempt = _attempt(decisions, history, market, source)
     accounts = run_accounts(tape, decisions)
-    panel = accounts[0].panel
     del decisions
-    store, attempt = Store(tracking), try_tags(identity, history, int(panel.period_time[0]))
-    summary, tables = summarise(accounts, count_tries(store, attempt, history, history.timeline[0]))
-    summary["warnings"] += [*warnings, *leak_warnings(summary, panel, ())]
-    summary = {
-        "model": "backtest",
-        "device": "cpu",
-        **summary,
-        "assumed_costs": assumed_costs(market, tape.costs, given),
-        "timing": {"seconds": time.perf_counter() - began},
-    }
-
     settings = {
         "decisions": str(decisions_file.absolute()),
         "data": resolve_source(source),
         "market": market.model_dump(mode="json"),
         "tracking": tracking.model_dump(mode="json"),
     }
-    name, tags = tracking.run_name or f"backtest {history.name}", provenance(history, "backtest", "cpu") | attempt
+    store, name = Store(tracking), tracking.run_name or f"backtest {history.name}"
+    tags = provenance(history, "backtest", "cpu") | attempt
+    # The run is in the store before it counts the others, so that backtests that start together count each other.
     with RunFolder(out).held(new=True) as folder, record.ending(store.start(name, settings, tags)) as run:
+        summary, tables = summarise(accounts, Tries(*count_tries(store, attempt, history, history.timeline[0])))
+        summary["warnings"] += [*warnings, *leak_warnings(summary, accounts[0].panel, ())]
+        summary = {
+            "model": "backtest",
+            "device": "cpu",
+            **summary,
+            "assumed_costs": assumed_costs(market, tape.costs, given),
+            "timing": {"seconds": time.perf_counter() - began},
+        }
         record.announce_data(history, summary["data"]["warnings"])
         write_yaml(folder.config, {"format_version": FORMAT_VERSION, **settings})
+        if len(accounts) > 1:
+            run.set_tags({"try.seed_returns": " ".join(sketch_of([each]) for each in accounts[:MOST_SEEDS_SKETCHED])})
         record.keep(summary, tables, folder, run)
     record.show(summary, folder, store.uri)
     return summary
+
+
+def _attempt(decisions: list[Decisions], history: History, market: Market, source: BarFiles) -> dict[str, str]:
+    """A file's seeds may be anything, and each one's result is shown, so later results count each as a try."""
+    identity = {"decisions": _digest(decisions), **without_new_defaults(market.model_dump(mode="json"), "market.")}
+    inputs = decisive_reading(source) | {"as_weights": decisions[0].as_weights}
+    tags = try_tags(identity, history, _first_time(decisions, history), None, inputs, decisions)
+    seeds = len({each.seed for each in decisions})
+    return tags | {"try.seeds": str(seeds)} if seeds > 1 else tags
+
+
+def _first_time(decisions: list[Decisions], history: History) -> int:
+    return int(history.timeline[history.moments[[each.row[0] for each in decisions]].min()])
 
 
 def _digest(decisions: list[Decisions]) -> str:
@@ -86,6 +112,6 @@ def _digest(decisions: list[Decisions]) -> str:
 
 def _before_any(decisions: list[Decisions], history: History) -> Ints:
     """The rows up to the first decision, which stand in for a training period: [1, symbol, 2]."""
-    first = history.timeline[history.moments[[each.row[0] for each in decisions]].min()]
+    first = _first_time(decisions, history)
     counts = [np.searchsorted(bars.time, first) for bars in history.symbols]
     return np.column_stack([history.offsets[:-1], history.offsets[:-1] + counts])[None]

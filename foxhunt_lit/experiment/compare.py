@@ -8,7 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from foxhunt_lit.errors import InputError
-from foxhunt_lit.evaluation.comparison import Entrant, compare, comparison_grid, comparison_lines, on_common_period
+from foxhunt_lit.evaluation.comparison import (
+    Entrant,
+    at_equal_risk,
+    compare,
+    comparison_grid,
+    comparison_lines,
+    on_common_period,
+)
 from foxhunt_lit.evaluation.report import charts
 from foxhunt_lit.evaluation.report.page import Section, page
 from foxhunt_lit.experiment.folder import RunFolder, fresh_path, read_parquet, read_stored, write_text, writing_to
@@ -29,8 +36,9 @@ def compare_runs(paths: Sequence[Path], out: Path | None) -> dict[str, Any]:
         raise InputError(f"{report} exists, and nothing is ever overwritten.\nChoose another with --out.")
 
     (_, finding), *lines = comparison_lines(comparison)
-    figures = charts.equity({each.name: (each.time, each.net) for each in entrants})
-    section = Section("On their common period", charts=figures, grid=comparison_grid(comparison), lines=lines)
+    note = "The charts scale each run to the lowest volatility among them, and the table shows each as it was run."
+    figures = charts.equity({each.name: (each.time, each.net) for each in at_equal_risk(entrants)})
+    section = Section("On their common period", note, figures, grid=comparison_grid(comparison), lines=lines)
     with writing_to(report):
         report.parent.mkdir(parents=True, exist_ok=True)
         write_text(report, page(f"{len(runs)} runs", "comparison", finding, comparison["warnings"], [section]))

@@ -13,9 +13,10 @@ from pydantic import BeforeValidator, Field
 
 from foxhunt_lit.data.bars import History
 from foxhunt_lit.data.folds import Folds
-from foxhunt_lit.data.readers.columns import DECISIVE_ROLES
+from foxhunt_lit.data.readers.columns import DECISIVE_ROLES, ONLY_IF_NAMED
 from foxhunt_lit.data.readers.files import BarFiles
 from foxhunt_lit.data.readers.sources import memory_bytes
+from foxhunt_lit.data.resample import by_the_clock
 from foxhunt_lit.data.synthetic import Synthetic
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.market.costs import Costs, Market
@@ -174,6 +175,17 @@ class RunConfig:
 
 def without_new_defaults(settings: Config, prefix: str = "") -> dict[str, Any]:
     return {key: value for key, value in settings.items() if (prefix + key, value) not in NEW_DEFAULTS.items()}
+
+
+def decisive_reading(source: BarFiles | Synthetic) -> dict[str, Any]:
+    """The `data` keys that make another try of the same market. More bars do not, so `data.end` is not among them."""
+    if isinstance(source, Synthetic):
+        return {}
+    keys = source.model_dump(
+        mode="json", include={"start", "adjust", "roll", "publisher", "levels", "extra_features"}, exclude_defaults=True
+    )
+    keys |= {"resample": source.resample} if source.resample and not by_the_clock(source.resample) else {}
+    return keys | {role: name for role, name in source.columns.items() if role in ONLY_IF_NAMED}
 
 
 def parse_source(section: Config) -> BarFiles | Synthetic:

@@ -1,5 +1,7 @@
 """Keeping a result: in its folder, in MLflow and on the terminal."""
 
+import html
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -10,13 +12,18 @@ from foxhunt_lit import terminal
 from foxhunt_lit.compute.device import Device
 from foxhunt_lit.data.bars import YEAR, History, iso
 from foxhunt_lit.data.overview import overview
+from foxhunt_lit.evaluation.alike import sketch
 from foxhunt_lit.evaluation.old_results import old_arithmetic_warnings
+from foxhunt_lit.evaluation.reason import duration
 from foxhunt_lit.evaluation.report.run import run_report
 from foxhunt_lit.evaluation.results import show_results
 from foxhunt_lit.evaluation.significance import detectable_sharpe
-from foxhunt_lit.evaluation.verdict import duration
+from foxhunt_lit.evaluation.wording import headline, verdict_lines
 from foxhunt_lit.experiment.folder import RunFolder, write_json, write_parquet, write_text
 from foxhunt_lit.tracking.store import STORE_FAILURES, TrackedRun
+
+VERDICT_METRICS = ("p_value", "trials_counted", "effective_trials", "deflated_sharpe", "alpha", "beta")
+DESCRIPTION = "mlflow.note.content"
 
 
 @contextmanager
@@ -59,6 +66,9 @@ def keep(summary: Mapping[str, Any], tables: Mapping[str, pa.Table], folder: Run
     for name, table in tables.items():
         write_parquet(folder.table(name), table)
     write_text(folder.report, run_report(summary, tables))
+    if "returns" in tables:
+        time, net, excess = (tables["returns"][name] for name in ("timestamp", "net", "excess"))
+        run.set_tags({"try.returns": sketch(time.cast(pa.int64()).to_numpy(), net.to_numpy(), excess.to_numpy())})
     log_summary(summary, run)
     run.attach(folder.config, folder.report, *map(folder.table, tables))
     # The summary marks the run as finished, so it comes after the slow steps.
@@ -74,8 +84,16 @@ def log_summary(summary: Mapping[str, Any], run: TrackedRun) -> None:
         metrics |= {f"{group}/{name}": figures[name] for group, figures in groups.items() for name in summary["test"]}
     metrics |= {f"regime/{each['regime']}/net": each["net"] for each in summary.get("regimes", [])}
     if verdict := summary["verdict"]:
-        metrics |= {f"verdict/{name}": verdict[name] for name in ("p_value", "trials_counted", "deflated_sharpe")}
-        run.set_tags({"verdict": verdict["label"]})
+        metrics |= {f"verdict/{name}": verdict.get(name) for name in VERDICT_METRICS}
+        description = "\n\n".join(
+            f"**{label.capitalize()}:** {_as_text(text)}" for label, text in verdict_lines(verdict)
+        )
+        tags = {"verdict": verdict["label"], "verdict.headline": headline(verdict), "verdict.reason": verdict["reason"]}
+        tags["verdict.doubts"] = "\n".join(verdict.get("doubts", ())) or "none"
+        # A description that the user has written stays.
+        if run.client.get_run(run.id).data.tags.get(DESCRIPTION, "**Verdict:**").startswith("**Verdict:**"):
+            tags[DESCRIPTION] = description
+        run.set_tags(tags)
     metrics |= {f"orders/{name}": count for name, count in (summary.get("orders") or {}).items()}
     if "ensemble" in summary:
         metrics["test/disagreement"] = summary["ensemble"]["disagreement"]
@@ -83,6 +101,13 @@ def log_summary(summary: Mapping[str, Any], run: TrackedRun) -> None:
     run.set_tags({"test": {"first_ts": summary["folds"][0]["test"]["first_ts"]}})
     if warnings := [*old_arithmetic_warnings(summary), *summary["warnings"]]:
         run.set_tags({"warnings": "\n".join(warnings)})
+
+
+def _as_text(text: str) -> str:
+    """For MLflow's description, which is Markdown and may quote the user's symbols and columns."""
+    return re.sub(
+        r"[*`\[\]\\~|]|(?<![^\W_])_|_(?![^\W_])", lambda match: f"&#{ord(match[0])};", html.escape(text, quote=False)
+    )
 
 
 def forecast_metrics(forecast: Mapping[str, Any]) -> dict[str, float | None]:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +22,10 @@ from foxhunt_lit.errors import InputError, Interrupted, TrainingError, plainest
 from foxhunt_lit.evaluation.leaks import leak_warnings
 from foxhunt_lit.evaluation.old_results import old_arithmetic
 from foxhunt_lit.evaluation.summary import ARITHMETIC, one_action_warnings, summarise, summarise_without_trades
+from foxhunt_lit.evaluation.verdict import Tries
 from foxhunt_lit.experiment import record
 from foxhunt_lit.experiment.checkpoints import SaveEvery
-from foxhunt_lit.experiment.config import RunConfig, assumed_costs
+from foxhunt_lit.experiment.config import RunConfig, assumed_costs, decisive_reading
 from foxhunt_lit.experiment.fit import advising_on_memory, fit, precision_on
 from foxhunt_lit.experiment.folder import (
     FORMAT_VERSION,
@@ -45,7 +47,8 @@ from foxhunt_lit.tracking.monitor import monitoring, outbox_with_gauges
 from foxhunt_lit.tracking.progress import ProgressBar, Stopwatch
 from foxhunt_lit.tracking.provenance import folder_tag, provenance
 from foxhunt_lit.tracking.store import STORE_FAILURES, Store, TrackedRun
-from foxhunt_lit.tracking.tries import count_tries, try_tags
+from foxhunt_lit.tracking.tries import count_tries
+from foxhunt_lit.tracking.try_tags import digest, try_tags
 from foxhunt_lit.training.model import Model
 from foxhunt_lit.training.own_code import code_digest
 
@@ -96,11 +99,16 @@ class Job:
     def first_tested(self) -> int:
         return int(self.data.history.timeline[self.data.folds[0].test.start])
 
-    @property
+    @cached_property
     def attempt(self) -> dict[str, str]:
         """The tags by which it counts as a try."""
         identity = {"opening": self.opening} if self.opening else self.config.decisive()
-        return try_tags(identity, self.data.history, self.first_tested, self.origin.code)
+        inputs = decisive_reading(self.config.data) | {"features": self.origin.features}
+        tags = try_tags(
+            identity, self.data.history, self.first_tested, self.origin.code, inputs, self.model.logged_decisions
+        )
+        # A run that only forecasts is no try, even while it is still going.
+        return tags if self.model.trades else {key: value for key, value in tags.items() if key != "try.settings"}
 
     def continuing(self, origin: Origin) -> "Job":
         if (origin.fingerprint, origin.features) != (self.origin.fingerprint, self.origin.features):
@@ -165,6 +173,7 @@ def train(
 def _track(job: Job, folder: RunFolder, store: Store, tags: Mapping[str, str]) -> TrackedRun:
     if job.origin.mlflow_run:
         if run := store.reopen(job.origin.mlflow_run):
+            run.set_tags(job.attempt | _grid_tag(folder))
             return run
         terminal.warn(f"this run is not in {store.uri}, so it is logged there afresh.")
     # This process holds the folder, so such a run was killed, perhaps before it could be named in config.yaml.
@@ -174,6 +183,7 @@ def _track(job: Job, folder: RunFolder, store: Store, tags: Mapping[str, str]) -
     tags = {
         **provenance(history, config.model_name, job.device.accelerator),
         **job.attempt,
+        **_grid_tag(folder),
         "folder": str(folder.path.absolute()),
         **folder_tag(folder.path),
         **tags,
@@ -240,15 +250,25 @@ def _refit(job: Job, folder: RunFolder, summary: dict[str, Any]) -> Model:
     return model
 
 
-def _tries(job: Job, folder: RunFolder, store: Store) -> int:
-    history, files = job.data.history, [grid] if (grid := folder.path.parent / PLANNED_TRIES).is_file() else []
+def _grid(folder: RunFolder) -> list[dict[str, str]]:
+    """The tries of the grid that a run is in, if any."""
+    return read_stored(file)["tries"] if (file := folder.path.parent / PLANNED_TRIES).is_file() else []
+
+
+def _grid_tag(folder: RunFolder) -> dict[str, str]:
+    return {"try.grid": digest([tags["try.id"] for tags in grid])} if (grid := _grid(folder)) else {}
+
+
+def _tries(job: Job, folder: RunFolder, store: Store) -> Tries:
+    if not job.model.trades:
+        return Tries()
     # A deployed job is told what was tried on the machine that sent it.
-    files += [Path(sent)] if (sent := os.environ.get("FOXHUNT_TRIES")) else []
-    planned = [tags for file in files for tags in read_stored(file)["tries"]]
-    return count_tries(store, job.attempt, history, job.first_tested if job.opening else history.timeline[0], planned)
+    sent = read_stored(Path(file))["tries"] if (file := os.environ.get("FOXHUNT_TRIES")) else []
+    since = job.first_tested if job.opening else job.data.history.timeline[0]
+    return Tries(*count_tries(store, job.attempt, job.data.history, since, _grid(folder), sent))
 
 
-def _test(job: Job, tries: int) -> tuple[dict[str, Any], dict[str, pa.Table]]:
+def _test(job: Job, tries: Tries) -> tuple[dict[str, Any], dict[str, pa.Table]]:
     """The summary, and the run's tables by file name."""
     model, history, members = job.model, job.data.history, member_notes(job.model)
     if all(member["best_epoch"] is None for member in members):

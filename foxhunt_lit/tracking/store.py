@@ -90,7 +90,7 @@ class TrackedRun:
 
 class Store:
     def __init__(self, tracking: Tracking) -> None:
-        self.uri = tracking.address()
+        self.uri, self.patience = tracking.address(), tracking.patience
         for library in ("mlflow", "alembic"):
             logging.getLogger(library).setLevel(logging.WARNING)
         # These print a traceback for each error that they go on to raise.

@@ -1,108 +1,116 @@
-"""How many things have been scored on some bars. Each tracked run carries tags that say what it tried, and on what."""
+"""How many things have been scored on some bars, by the tags of the runs in a store."""
 
-import hashlib
-import json
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
-from typing import Any
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import cache, cached_property
 
 import numpy as np
 
-from foxhunt_lit.data.bars import Bars, History, from_iso, iso
-from foxhunt_lit.tracking.store import Store, all_runs, whole_value
+from foxhunt_lit.data.bars import History, from_iso
+from foxhunt_lit.tracking.landmarks import AGREEMENT, Recogniser
+from foxhunt_lit.tracking.scored import scored_tags
+from foxhunt_lit.tracking.store import Store, whole_value
 
 Tags = Mapping[str, str]
-# A run has up to MOST_SYMBOLS x FEWEST_LANDMARKS, shared among its symbols.
-FEWEST_LANDMARKS, MOST_LANDMARKS, MOST_SYMBOLS = 16, 48, 32
-AGREEMENT, NEARBY = 0.8, 0.1
-# A pruned trial has no test figures, but it was tried.
-SCORED = ("metrics.`test/turnover` >= 0", "tags.state = 'PRUNED'")
 
 
-def try_tags(
-    identity: Mapping[str, Any], history: History, first_scored: int, code: str | None = None
-) -> dict[str, str]:
-    """Runs of equal `identity` and `code` on equal bars are one try. `identity` may have a first `seed`, and `seeds`.
+def count_tries(
+    store: Store, own: Tags, history: History, since: int, grid: Sequence[Tags] = (), sent: Iterable[Tags] = ()
+) -> tuple[int, list[str]]:
+    """This try and every other that bears on it, and the others' sketches of their returns, where they have one.
 
-    Landmarks are a few times and prices, by which the same market is known under another name, length or bar size.
+    Those are the tries that were scored on these bars from `since`, or on other symbols of the same file; the rest of
+    any grid that one of them was in; and this run's own `grid`. `sent` holds tries from another store.
     """
-    symbols = [bars for bars in history.symbols if bars.time[-1] >= first_scored]
-    symbols = symbols[:: -(-len(symbols) // MOST_SYMBOLS)]
-    landmarks, count = [], min(FEWEST_LANDMARKS * MOST_SYMBOLS // len(symbols), MOST_LANDMARKS)
-    for bars in symbols:
-        marks = bars[np.unique(np.linspace(np.searchsorted(bars.time, first_scored), len(bars) - 1, count).astype(int))]
-        pairs = zip(marks.time.tolist(), _as_quoted(marks, marks.open), strict=True)
-        landmarks.append([[time, float(f"{price:.8g}")] for time, price in pairs])
-    settings = {key: value for key, value in identity.items() if key not in ("seed", "seeds")}
-    settings |= {"code": code} if code else {}
-    digest = hashlib.sha256(json.dumps([settings, history.fingerprint], sort_keys=True).encode())
-    return {
-        "try.id": f"{digest.hexdigest()[:16]}/{identity.get('seed', 0)}/{identity.get('seeds', 1)}",
-        "try.from": iso(first_scored),
-        "try.landmarks": json.dumps(landmarks, separators=(",", ":")),
-        "data.name": history.name,
-        "data.fingerprint": history.fingerprint,
-        "data.last_ts": iso(history.timeline[-1]),
-    }
+    markets, stored = _Markets(history), [*scored_tags(store), *sent]
+    time = cache(from_iso)
+
+    def bears(tags: Tags) -> bool:
+        first = time(tags.get("try.from") or tags.get("test.first_ts") or tags["data.first_ts"])
+        overlaps = first <= history.timeline[-1] and time(tags["data.last_ts"]) >= since
+        return overlaps and (tags.get("try.source") == history.chosen_from != "" or markets.shares_a_symbol(tags))
+
+    near = [bears(tags) for tags in stored]
+    grids = {tags.get("try.grid") for tags, bears_on_it in zip(stored, near, strict=True) if bears_on_it} - {None}
+    others = [
+        tags for tags, bears_on_it in zip(stored, near, strict=True) if bears_on_it or tags.get("try.grid") in grids
+    ]
+    return _distinct(own, [*others, *grid], markets)
 
 
-def count_tries(store: Store, own: Tags, history: History, since: int, planned: Iterable[Tags] = ()) -> int:
-    """This try and every other, in any experiment and even if deleted, that was scored on these bars from `since`."""
+def _distinct(own: Tags, others: Sequence[Tags], markets: "_Markets") -> tuple[int, list[str]]:
+    """The same settings on the same market are one try, unless their contents differ on one stretch of bars."""
+    # Runs from earlier releases have only an id, which is enough to know one that has been run again since.
+    by_id = {tags["try.id"]: tags for tags in (*others, own) if "try.settings" in tags}
+    groups: dict[Hashable, dict[Hashable, dict[str, Tags]]] = defaultdict(lambda: defaultdict(dict))
+    for tags in (*others, own):
+        tags = tags if "try.settings" in tags else by_id.get(tags["try.id"], tags)
+        key: Hashable = (tags["try.settings"], markets.name(tags)) if "try.settings" in tags else tags["try.id"]
+        versions, contents = groups[key][tags.get("data.first_ts"), tags["data.last_ts"]], tags.get("try.contents", "")
+        if tags is own or "try.returns" not in versions.get(contents, ()):
+            versions[contents] = tags
 
-    @cache
-    def same_market(fingerprint: str, name: str, landmarks: str) -> bool:
-        if fingerprint == history.fingerprint:
+    count, sketches, own_market = 0, [], markets.name(own)
+    for key, spans in groups.items():
+        fullest = max(
+            reversed(spans.values()),
+            key=lambda versions: (len(versions), any(each is own for each in versions.values())),
+        )
+        tries = list(fullest.values())
+        if key == (own["try.settings"], own_market):
+            tries = [tags for tags in tries if tags is not own] if any(tags is own for tags in tries) else tries[:-1]
+        for tags in tries:
+            seeds = int(tags.get("try.seeds", 0))
+            count += 1 + seeds
+            sketches += [*whole_value(tags, "try.returns").split(), *whole_value(tags, "try.seed_returns").split()]
+    picked = {seed for tags in others for seed in _picked_from(own, tags, markets)}
+    known = {key[0] for key in groups if isinstance(key, tuple) and key[1] == own_market}
+    return 1 + count + len(picked - known), sketches
+
+
+def _picked_from(own: Tags, other: Tags, markets: "_Markets") -> list[str]:
+    """A run shows each seed's result, so running some of those seeds again is a choice among them all."""
+    tag = "try.settings" if "try.settings" in other else "try.id"
+    settings, first, count = own[tag].split("/")
+    if other[tag] == own[tag] or not other[tag].startswith(f"{settings}/"):
+        return []
+    start, size = map(int, other[tag].split("/")[1:])
+    within = start <= int(first) and int(first) + int(count) <= start + size
+    if not within or (tag == "try.settings" and markets.name(other) != markets.name(own)):
+        return []
+    return [f"{own['try.settings'].partition('/')[0]}/{seed}/1" for seed in range(start, start + size)]
+
+
+class _Markets:
+    """What other tries' bars are to this history. Many tries share their bars, so each answer is kept."""
+
+    def __init__(self, history: History) -> None:
+        self._history, self._recogniser = history, Recogniser(history)
+        self._matches = cache(lambda landmarks: list(self._recogniser.matches(landmarks)))
+
+    @cached_property
+    def _listings(self) -> np.ndarray:
+        return np.sort([bars.time[0] for bars in self._history.symbols])
+
+    def shares_a_symbol(self, tags: Tags) -> bool:
+        if tags["data.fingerprint"] == self._history.fingerprint:
             return True
-        if not landmarks:  # As in runs from earlier releases.
-            return name == history.name
-        return any(_agree(np.array(each, object), bars) for each in json.loads(landmarks) for bars in history.symbols)
+        if not (landmarks := whole_value(tags, "try.landmarks")):  # As in runs from earlier releases.
+            return tags["data.name"] == self._history.name
+        return any(each.size for each in self._matches(landmarks))
 
-    tried = {own["try.id"]}
-    for tags in (*_scored(store), *planned):
-        first = from_iso(tags.get("try.from") or tags.get("test.first_ts") or tags["data.first_ts"])
-        overlaps = first <= history.timeline[-1] and from_iso(tags["data.last_ts"]) >= since
-        if overlaps and same_market(tags["data.fingerprint"], tags["data.name"], whole_value(tags, "try.landmarks")):
-            tried |= {tags["try.id"], *_picked_from(own["try.id"], tags["try.id"])}
-    return len(tried)
+    def name(self, tags: Tags) -> Hashable:
+        """The same for tries on the same symbols, however many bars they had."""
+        if tags["data.fingerprint"] == self._history.fingerprint:
+            return "all of these"
+        matches, count = self._matches(whole_value(tags, "try.landmarks")), int(tags["try.symbols"].partition("/")[0])
+        if np.mean([each.size > 0 for each in matches]) < AGREEMENT:
+            return tags["try.symbols"], tags.get("try.source") or tags["data.fingerprint"]
+        if count == np.searchsorted(self._listings, from_iso(tags["data.last_ts"]), "right"):
+            return "all of these"
+        return tuple(matches[0].tolist()) if count == 1 else tags["try.symbols"]
 
 
 def portable_tries(store: Store) -> list[dict[str, str]]:
     """All that `count_tries` needs of a store, to be counted on another machine."""
-    return [{key: tags[key] for key in tags if key.startswith(("try.", "data.", "test."))} for tags in _scored(store)]
-
-
-def _picked_from(own: str, other: str) -> list[str]:
-    """A run shows each seed's result, so running some of those seeds again is a choice among them all."""
-    settings, first, count = own.split("/")
-    if other == own or not other.startswith(f"{settings}/"):
-        return []
-    start, size = map(int, other.split("/")[1:])
-    within = start <= int(first) and int(first) + int(count) <= start + size
-    return [f"{settings}/{seed}/1" for seed in range(start, start + size) if within]
-
-
-def _scored(store: Store) -> Iterator[Tags]:
-    for query in SCORED:
-        for run in all_runs(store.client, query):
-            # A study's own run repeats its holdout's figures.
-            if "data.fingerprint" in run.data.tags and run.data.tags.get("study.part") != "study":
-                yield {"try.id": run.info.run_id} | run.data.tags
-
-
-def _as_quoted(bars: Bars, prices: np.ndarray) -> np.ndarray:
-    return prices if bars.factor is None else prices / bars.factor
-
-
-def _agree(landmarks: np.ndarray, bars: Bars) -> bool:
-    """Whether the landmarks' prices were traded at their times. Vendors' stamps may differ by a bar."""
-    time, price = landmarks[:, 0].astype(np.int64), landmarks[:, 1].astype(float)
-    if not (within := (time >= bars.time[0]) & (time <= bars.time[-1])).any():
-        # Bars that lie between two landmarks have only the level of their prices to go by.
-        level = _as_quoted(bars[:1], bars.open[:1])[0]
-        return bool(
-            time[0] < bars.time[0] < time[-1] and np.isclose(np.interp(bars.time[0], time, price), level, NEARBY, 0)
-        )
-    rows = np.searchsorted(bars.time, time[within], side="right")[:, None] - np.arange(3)
-    near, slack = bars[rows.clip(0, len(bars) - 1).ravel()], 1e-6 * np.abs(price[within])
-    low, high = (_as_quoted(near, each).reshape(rows.shape) for each in (near.low, near.high))
-    return bool(np.mean((low.min(1) - slack <= price[within]) & (price[within] <= high.max(1) + slack)) >= AGREEMENT)
+    return list(scored_tags(store))

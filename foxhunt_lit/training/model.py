@@ -167,6 +167,11 @@ class Model(lightning.LightningModule, ABC):
         return {}
 
     @property
+    def logged_decisions(self) -> list[Decisions]:
+        """The user's own, that it learns from. They are known once `features` has been called."""
+        return [each for part in self.parts.values() for each in part.logged_decisions]
+
+    @property
     def implied_settings(self) -> dict[str, Any]:
         """Arguments with their gaps filled in, so that a saved config does not depend on a later release's defaults."""
         return {}

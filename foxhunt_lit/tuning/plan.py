@@ -5,7 +5,7 @@ import inspect
 import json
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import getitem
@@ -22,6 +22,7 @@ from foxhunt_lit.errors import InputError
 from foxhunt_lit.experiment.config import Config, RunConfig, arguments_of, as_when_saved, target_of
 from foxhunt_lit.experiment.folder import read_stored
 from foxhunt_lit.forecasters.forecaster import Forecaster
+from foxhunt_lit.market.actions import Decisions
 from foxhunt_lit.market.costs import Market
 from foxhunt_lit.settings import build, dotted
 from foxhunt_lit.training.model import Model
@@ -50,6 +51,9 @@ class Plan:
     fingerprint: str
     """Of all the bars, the holdout's too."""
     deadline: float | None
+    trades: bool
+    features: Sequence[str] = ()
+    logged_decisions: Sequence[Decisions] = ()
 
     @staticmethod
     def make(config: Config, space: Space, given: Iterable[str]) -> "Plan":
@@ -80,12 +84,15 @@ class Plan:
             holdout_folds=_through_the_holdout(run.folds, history, held),
             fingerprint=history.fingerprint,
             deadline=began + study.timeout if study.timeout else None,
+            trades=model.trades,
         )
         # Whatever can be refused is refused now, and not after hours of trials.
         plan.sampler(0)
         plan.pruner()
         run.market.costs(plan.development)
-        model.features(plan.data())
+        plan = replace(
+            plan, features=model.features(plan.data()).feature_names, logged_decisions=model.logged_decisions
+        )
         model.features(WalkForward(history, plan.holdout_folds))
         plan._check_ranges()
         return plan

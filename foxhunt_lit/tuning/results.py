@@ -45,7 +45,7 @@ def old_trial_warnings(board: Board) -> list[str]:
     scored = board.trials(TrialState.COMPLETE, TrialState.PRUNED)
     old = [trial.number for trial in scored if "arithmetic" not in trial.user_attrs]
     differs = len(plan.development.symbols) > 1 or len(plan.run.seeds) > 1 or plan.run.market.contracts
-    if not (old and differs and plan.run.build_model().trades):
+    if not (old and differs and plan.trades):
         return []
     advice = "They still count in pruning and in choosing the winner. Another study.name starts without them."
     return [f"{old_arithmetic(f'the scores of {len(old):,} trials ({a_few(old)})')} {advice}"]

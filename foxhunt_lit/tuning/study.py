@@ -140,7 +140,7 @@ def _announce(board: Board, where: Device | Cluster) -> None:
     plan, done = board.plan, sum(trial.state.is_finished() for trial in board.trials())
     record.announce_data(plan.development)
     terminal.say("holdout", f"the {plan.holdout_bars:,} bars after those stay closed until there is a winner")
-    if plan.run.build_model().trades:
+    if plan.trades:
         record.announce_test(*plan.holdout_span)
     folds = plan.run.folds.cut(plan.development.timeline, plan.development.timezone)
     members = f"{len(folds)} folds x {len(plan.run.seeds)} seeds"

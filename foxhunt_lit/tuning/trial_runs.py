@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from foxhunt_lit.experiment.config import decisive_reading
 from foxhunt_lit.tracking.provenance import provenance
 from foxhunt_lit.tracking.store import Store, TrackedRun
-from foxhunt_lit.tracking.tries import try_tags
+from foxhunt_lit.tracking.try_tags import try_tags
 from foxhunt_lit.tuning.plan import Plan
 
 STATUS = {"COMPLETE": "FINISHED", "PRUNED": "KILLED", "WAITING": "KILLED", "FAIL": "FAILED"}
@@ -53,7 +54,10 @@ class TrialRuns:
     def _attempt(self, params: Mapping[str, Any]) -> dict[str, str]:
         plan, timeline = self._plan, self._plan.development.timeline
         first = timeline[plan.run.folds.cut(timeline, plan.development.timezone)[0].test.start]
-        return try_tags(plan.run.decisive() | dict(params), plan.development, first, self._code)
+        inputs = decisive_reading(plan.run.data) | {"features": plan.features}
+        identity = plan.run.decisive() | dict(params)
+        tags = try_tags(identity, plan.development, first, self._code, inputs, plan.logged_decisions)
+        return tags if plan.trades else {key: value for key, value in tags.items() if key != "try.settings"}
 
     def _find(self, part: str) -> TrackedRun | None:
         return next(iter(self.store.find({"study.id": self._id, "study.part": part})), None)

@@ -8,6 +8,7 @@ from optuna.trial import FrozenTrial
 
 from foxhunt_lit.compute.device import Device
 from foxhunt_lit.errors import InputError
+from foxhunt_lit.evaluation.alike import sketch_of
 from foxhunt_lit.evaluation.metrics import Metrics, PortfolioReturns
 from foxhunt_lit.evaluation.summary import ARITHMETIC
 from foxhunt_lit.experiment.folder import write_parquet
@@ -89,12 +90,13 @@ class Worker:
         scores: Metrics = candidate.forecast["test"] if candidate.forecast else {}
         if not candidate.decisions:
             return scores
-        mix = PortfolioReturns.of(run_accounts(self._tape, candidate.decisions))
+        mix = PortfolioReturns.of(accounts := run_accounts(self._tape, candidate.decisions))
         file = self._plan.folder / "trials" / f"{candidate.trial.number}.parquet"
         file.parent.mkdir(parents=True, exist_ok=True)
         timestamp = pa.array(mix.time, pa.timestamp("ns", "UTC"))
         write_parquet(file, pa.table({"timestamp": timestamp, "fold": mix.fold, "net": mix.net}))
         self._runs[candidate.trial.number].attach(file)
+        self._runs[candidate.trial.number].set_tags({"try.returns": sketch_of(accounts)})
         # The file stays on this machine, and any other may be the one to judge the study.
         self._board.note(candidate.trial, "blocks", blocks_of(mix.net))
         self._board.note(candidate.trial, "arithmetic", ARITHMETIC)

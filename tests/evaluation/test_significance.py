@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from foxhunt_lit.evaluation import significance
-from foxhunt_lit.evaluation.significance import luckiest_sharpe, probabilistic_sharpe
+from foxhunt_lit.evaluation.significance import expected_max_sharpe, probabilistic_sharpe
 
 
 def test_the_probabilistic_sharpe_ratio_is_the_papers():
@@ -13,8 +13,8 @@ def test_the_probabilistic_sharpe_ratio_is_the_papers():
     ("tries", "skew", "kurtosis", "expected"), [(100, -3, 10, 0.900397), (46, -3, 10, 0.950502), (88, 0, 3, 0.950491)]
 )
 def test_the_deflated_sharpe_ratio_is_the_papers(tries, skew, kurtosis, expected):
-    assert luckiest_sharpe(100, 0.5 / 250) == pytest.approx(0.113172, abs=1e-6)
-    threshold = luckiest_sharpe(tries, 0.5 / 250)
+    assert expected_max_sharpe(100, 0.5 / 250) == pytest.approx(0.113172, abs=1e-6)
+    threshold = expected_max_sharpe(tries, 0.5 / 250)
     assert probabilistic_sharpe(2.5 / 250**0.5, 1250, skew, kurtosis, threshold) == pytest.approx(expected, abs=1e-6)
 
 
@@ -35,8 +35,7 @@ def test_overfitting_is_even_on_noise_and_nil_with_a_real_edge():
 
 
 @pytest.mark.parametrize("kind", ["fat tails", "small gains and rare crashes", "lasting"])
-def test_the_mean_test_rejects_about_one_martingale_in_twenty(kind, monkeypatch):
-    monkeypatch.setattr(significance, "RESAMPLES", 400)
+def test_the_mean_test_rejects_about_one_martingale_in_twenty(kind):
     random, rejected = np.random.default_rng(1), 0
     for _ in range(400):
         series = {

@@ -23,6 +23,8 @@ class Jumps:
     column: str
     applied: bool
     evidence: float
+    times: list[int]
+    """Of the bars in which the column has an event."""
 
 
 def steps_of(role: str, values: Floats, close: Floats) -> Floats:
@@ -50,37 +52,43 @@ def scaled(bars: Bars, factor: Floats) -> Bars:
     return replace(bars, **prices, volume=bars.volume / factor, factor=factor)
 
 
-def weigh_jumps(bars: Bars, role: str, values: Floats, quoted_close: Floats) -> float:
-    """How much likelier the gaps are if `bars` jump by the column than if they are adjusted for it already."""
+def weigh_jumps(bars: Bars, role: str, values: Floats, quoted_close: Floats) -> tuple[float, list[int]]:
+    """How much likelier the gaps are if `bars` jump by the column than if they are adjusted for it, and its events."""
     steps = np.log(steps_of(role, values, quoted_close))[1:]
     if not (events := np.abs(steps) > LEAST_NOISE).any() or bars.low.min() <= 0:
-        return 0.0
+        return 0.0, []
     gaps = np.log(bars.open[1:] / bars.close[:-1])
     noise = max(float(np.square(gaps[~events]).mean()) if not events.all() else 0.0, LEAST_NOISE**2)
-    return float((np.square(gaps[events]) - np.square(gaps[events] + steps[events])).sum() / (2 * noise))
+    evidence = (np.square(gaps[events]) - np.square(gaps[events] + steps[events])).sum() / (2 * noise)
+    return float(evidence), bars.time[1:][events].tolist()
 
 
-def jump_notices(weighed: Iterable[Jumps]) -> list[Notice]:
-    """A column is judged over all the symbols together, since one symbol's few dividends prove little."""
-    columns: dict[tuple[str, str, bool], list[Jumps]] = {}
+def false_jumps(weighed: Iterable[Jumps]) -> list[Jumps]:
+    """Those by a column that should have been applied and was not, or the other way round.
+
+    A column is judged over all the symbols together, since one symbol's few dividends prove little.
+    """
+    columns: dict[tuple[str, bool], list[Jumps]] = {}
     for each in weighed:
-        columns.setdefault((each.role, each.column, each.applied), []).append(each)
-    notices = []
-    for (role, column, applied), symbols in columns.items():
-        if applied:
-            sign, kind = -1, f"symbols may be adjusted twice for {column!r}"
-            text = (
-                f"the quoted prices do not jump by the column {column!r}, so applying it makes false moves. If they "
-                f"are adjusted already, leave out data.columns.{role}."
-            )
-        else:
-            sign, kind = 1, f"symbols jump by the column {column!r}"
-            text = (
-                f"the prices jump by the column {column!r}, which is not applied, so those jumps count as real moves. "
-                f"Apply it with data.columns.{role}={column if column.isidentifier() else repr(column)}."
-            )
+        columns.setdefault((each.column, each.applied), []).append(each)
+    found = []
+    for (_, applied), symbols in columns.items():
+        sign = -1 if applied else 1
         if sign * sum(each.evidence for each in symbols) > EVIDENCE:
-            notices += [
-                Notice(kind, each.symbol, f"{each.symbol}: {text}") for each in symbols if sign * each.evidence > 0
-            ]
-    return notices
+            found += [each for each in symbols if sign * each.evidence > 0]
+    return found
+
+
+def notice_of(jumps: Jumps) -> Notice:
+    symbol, role, column = jumps.symbol, jumps.role, jumps.column
+    if jumps.applied:
+        text = (
+            f"{symbol}: the quoted prices do not jump by the column {column!r}, so applying it makes false moves. If "
+            f"they are adjusted already, leave out data.columns.{role}."
+        )
+        return Notice(f"symbols may be adjusted twice for {column!r}", symbol, text)
+    text = (
+        f"{symbol}: the prices jump by the column {column!r}, which is not applied, so those jumps count as real "
+        f"moves. Apply it with data.columns.{role}={column if column.isidentifier() else repr(column)}."
+    )
+    return Notice(f"symbols jump by the column {column!r}", symbol, text)

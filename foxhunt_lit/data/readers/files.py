@@ -1,5 +1,6 @@
 """Bars from the user's files."""
 
+import hashlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from foxhunt_lit.data import cache, s3
 from foxhunt_lit.data.bars import History
 from foxhunt_lit.data.futures import continuous
 from foxhunt_lit.data.readers import lobster
-from foxhunt_lit.data.readers.corporate_actions import jump_notices
+from foxhunt_lit.data.readers.corporate_actions import false_jumps, notice_of
 from foxhunt_lit.data.readers.formats import read_source
 from foxhunt_lit.data.readers.options import ReadOptions
 from foxhunt_lit.data.readers.paths import find_sources, sample_file, symbols_of
@@ -56,14 +57,21 @@ class BarFiles(ReadOptions):
                 bars if bars.symbol in series.keys() - from_bars else resample(bars, self.resample) for bars in symbols
             ]
         symbols = [replace(bars, signed=bool(bars.low.min() <= 0)) for bars in symbols]
+        jumps, false_moves = false_jumps(notes.jumps), dict[str, list[int]]()
+        for each in jumps:
+            false_moves.setdefault(each.symbol, []).extend(each.times)
         return History(
             symbols=tuple(symbols),
             name=symbols[0].symbol if len(symbols) == 1 else f"{symbols[0].symbol}+{len(symbols) - 1}",
-            notices=tuple(dict.fromkeys([*notes.notices, *jump_notices(notes.jumps)])),
+            notices=tuple(dict.fromkeys([*notes.notices, *map(notice_of, jumps)])),
             readings=tuple(dict.fromkeys(notes.readings)),
             timezone=self.timezone,
             by_the_clock=self.resample is None or by_the_clock(self.resample),
             own={symbol: each.own for symbol, each in series.items()},
+            false_moves=false_moves,
+            chosen_from=hashlib.sha256(repr(sorted(notes.symbols)).encode()).hexdigest()[:16]
+            if self.symbol and len(notes.symbols) > 1
+            else "",
         )
 
     def _pieces(self, sources: list[Source], any_sign: bool, notes: Notes) -> dict[str, list[Piece]]:

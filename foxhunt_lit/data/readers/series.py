@@ -109,11 +109,11 @@ def _with_actions(quoted: Bars, hidden: dict[str, Floats], options: ReadOptions,
     columns = {str(role): name for role, name in options.columns.items()}
     for role, values in named.items():
         notes.jumps.append(
-            Jumps(bars.symbol, role, columns[role], True, weigh_jumps(quoted, role, values, quoted.close))
+            Jumps(bars.symbol, role, columns[role], True, *weigh_jumps(quoted, role, values, quoted.close))
         )
     for key in (key for key in hidden if key.startswith(UNUSED)):
         role, _, name = key.removeprefix(UNUSED).partition(" ")
-        notes.jumps.append(Jumps(bars.symbol, role, name, False, weigh_jumps(bars, role, hidden[key], quoted.close)))
+        notes.jumps.append(Jumps(bars.symbol, role, name, False, *weigh_jumps(bars, role, hidden[key], quoted.close)))
     return bars
 
 

@@ -18,8 +18,15 @@ class Section:
     lines: Sequence[Line] = ()
 
 
-def page(title: str, label: str, reason: str, warnings: Sequence[str], sections: Sequence[Section]) -> str:
-    """`label` and `reason` head the page."""
+def page(
+    title: str,
+    label: str,
+    reason: str,
+    warnings: Sequence[str],
+    sections: Sequence[Section],
+    doubts: Sequence[str] = (),
+) -> str:
+    """`label`, `reason` and `doubts` head the page."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -29,4 +36,4 @@ def page(title: str, label: str, reason: str, warnings: Sequence[str], sections:
         finalize=lambda value: hide_passwords(value) if type(value) is str else value,
     )
     template = environment.from_string((importlib.resources.files(__package__) / "page.html").read_text("utf-8"))
-    return template.render(title=title, label=label, reason=reason, warnings=warnings, sections=sections)
+    return template.render(title=title, label=label, reason=reason, warnings=warnings, sections=sections, doubts=doubts)

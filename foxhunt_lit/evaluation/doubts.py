@@ -1,0 +1,151 @@
+"""Reasons to distrust a result that passes the tests. docs/verdict.md lists them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from foxhunt_lit.data.bars import DAY, Floats, iso
+from foxhunt_lit.data.suspect_bars import suspect_rows
+from foxhunt_lit.evaluation.evidence import Evidence
+from foxhunt_lit.evaluation.significance import series_test
+from foxhunt_lit.market.panel import Panel
+
+FEW_BARS, MOST_OF_IT = 5, 0.5
+# A share of the gain counts as gone past these: on leaving out flagged bars, on a late fill, and with stale prices.
+GONE = {"flagged": 0.25, "same_close": 0.5, "stale": 0.3}
+STALE_CORRELATION, STALE_T = 0.05, 3.0
+COLUMN_SHARE, COLUMN_BINS, MOST_COLUMNS_NAMED, MOST_ENTRIES = 0.3, 10, 3, 1_000_000
+
+
+class Doubt(NamedTuple):
+    text: str
+    rules_out: bool = False
+    """Whether a result with this doubt cannot be an edge."""
+
+
+def find_doubts(evidence: Evidence, late: Evidence, level: float) -> list[Doubt]:
+    """`late` is of the same decisions one bar later, and `level` is the p-value that passes after the tries."""
+    return [*_flagged(evidence, level), *_late(evidence, late, level), *_columns(evidence), *_concentrated(evidence)]
+
+
+def _flagged(evidence: Evidence, level: float) -> Iterator[Doubt]:
+    panel = evidence.accounts[0].panel
+    suspect = suspect_rows(panel.history)
+    # An order that was decided on a bad price works in the bar after it.
+    if not (entries := np.flatnonzero(suspect[panel.row] | suspect[panel.row - 1])).size:
+        return
+    parts = evidence.whole.by_entry(evidence.accounts, "pnl", entries), evidence.excess.by_entry[entries]
+    for whole, part in zip((evidence.whole.net, evidence.excess.by_period), parts, strict=True):
+        rest = whole - np.bincount(panel.period[entries], part, len(whole))
+        if part.sum() > GONE["flagged"] * whole.sum() and series_test(rest, evidence.blocks).above >= level:
+            worst = entries[part.argmax()]
+            where = f"{_symbol(panel, panel.slot[worst])} at {iso(panel.period_time[panel.period[worst]])}"
+            yield Doubt(
+                f"the gain goes once the {np.count_nonzero(suspect[panel.row]):,} bars that the reader flagged as "
+                f"jumps, spikes or splits are left out. The largest part is from {where}. Check those prices.",
+                rules_out=True,
+            )
+            return
+
+
+def _late(evidence: Evidence, late: Evidence, level: float) -> Iterator[Doubt]:
+    panel, kept = evidence.accounts[0].panel, late.gain / evidence.gain
+    left = f"only {kept:.0%} of the gain is left" if kept >= 0.005 else "the gain is gone"
+    daily = min(panel.history.symbols[symbol].usual_gap for symbol in panel.symbols) < 2 * DAY
+    if panel.tape.same_close and daily and kept < 1 - GONE["same_close"] and (late.p_value >= level or kept < 0.1):
+        yield Doubt(
+            "its orders fill at the same close that they were decided on, which nobody can trade at, and a bar later "
+            f"{left}.",
+            rules_out=True,
+        )
+    if kept < 1 - GONE["stale"] and (correlation := _stale_correlation(panel)):
+        yield Doubt(
+            f"returns have an autocorrelation of {correlation:.2f}, as stale or smoothed prices do, and a bar later "
+            f"{left}. Check that these prices could really be traded."
+        )
+
+
+def _standard_moves(panel: Panel) -> Floats:
+    """Each entry's return, in its own symbol's deviations, and with outliers held in."""
+    move, bars = panel.tape.move.cpu().numpy()[panel.row], np.diff(panel.offsets)
+    move -= (panel.by_symbol(move) / bars).repeat(bars)
+    move /= np.sqrt(panel.by_symbol(move**2) / bars).clip(min=1e-300).repeat(bars)
+    return move.clip(-5, 5, out=move)
+
+
+def _stale_correlation(panel: Panel) -> float | None:
+    """Of each bar's return with the one before, if it is clearly above zero."""
+    move = _standard_moves(panel)
+    products = panel.by_period(move * panel.before(move))
+    correlation = float(products.sum() / max(move @ move, 1.0))
+    return (
+        correlation if correlation > STALE_CORRELATION and products.sum() > STALE_T * np.linalg.norm(products) else None
+    )
+
+
+def _columns(evidence: Evidence) -> Iterator[Doubt]:
+    """A column carries the gain if the part of the positions that it, or its change, explains would earn much of it."""
+    panel = evidence.accounts[0].panel
+    if not (names := list(panel.history.symbols[0].extra)):
+        return
+    # The position that earns a bar was decided at the close before or, on closes alone, at the one before that.
+    lag = 2 if panel.history.symbols[0].prices == "closes" and not panel.tape.same_close else 1
+    position, move = evidence.whole.by_entry(evidence.accounts, "brought", slice(None)), _standard_moves(panel)
+    position -= (panel.by_symbol(position) / np.diff(panel.offsets))[panel.slot]
+    entries = np.flatnonzero(panel.slot[2:] == panel.slot[:-2])
+    entries = entries[~panel.tape.outside.cpu().numpy()[panel.row[entries + 1]]][:: -(-len(panel) // MOST_ENTRIES)]
+    entries = entries[panel.slot[(entries + 3).clip(max=len(panel) - 1)] == panel.slot[entries]]
+    # Each of `entries` is a deciding bar, and what was decided there is brought into the second bar after it.
+    position, before, after = position[entries + 2], move[entries], move[entries + lag]
+    if (gain := position @ after) <= 0:
+        return
+    found = []
+    for name in names:
+        column = np.concatenate([bars.extra[name] for bars in panel.history.symbols])
+        level = column[panel.row[entries]]
+        forms = {"It": level, "Its change": level - column[panel.row[entries] - 1]}
+        shares = {form: _explained(position, values) @ after / gain for form, values in forms.items()}
+        form = "It" if shares["It"] > min(COLUMN_SHARE, shares["Its change"]) else "Its change"
+        past, future = (_correlation(forms[form], each) for each in (before, after))
+        found.append((float(shares[form]), name, form, past, future))
+    for share, name, form, past, future in sorted(found, reverse=True)[:MOST_COLUMNS_NAMED]:
+        if share > COLUMN_SHARE:
+            yield Doubt(
+                f"the gain rests on your column {name!r}. {form} has a correlation of {past:.2f} with the return "
+                f"before it, and of {future:.2f} with the return after. Check that each value was known at its bar's "
+                "close."
+            )
+
+
+def _explained(position: Floats, values: Floats) -> Floats:
+    """The mean position among the bars with like values."""
+    like = np.searchsorted(np.quantile(values, np.arange(1, COLUMN_BINS) / COLUMN_BINS), values)
+    return (np.bincount(like, position) / np.bincount(like).clip(min=1))[like]
+
+
+def _correlation(first: Floats, second: Floats) -> float:
+    first, second = first - first.mean(), second - second.mean()
+    return float(first @ second / max(np.linalg.norm(first) * np.linalg.norm(second), 1e-300))
+
+
+def _concentrated(evidence: Evidence) -> Iterator[Doubt]:
+    panel, gains = evidence.accounts[0].panel, evidence.excess.by_period
+    if (share := np.sort(gains)[-FEW_BARS:].sum() / evidence.gain) > MOST_OF_IT:
+        yield Doubt(f"{share:.0%} of the gain over holding comes from {FEW_BARS} of its {len(gains):,} bars.")
+    if _stands_out(by_symbol := panel.by_symbol(evidence.excess.by_entry) / evidence.gain, len(panel.symbols)):
+        symbol = _symbol(panel, by_symbol.argmax())
+        yield Doubt(f"{by_symbol.max():.0%} of the gain over holding comes from one symbol, {symbol}.")
+    year = panel.period_time.astype("datetime64[ns]").astype("datetime64[Y]").astype(np.int64) + 1970
+    by_year, bars = np.bincount(year - year[0], gains) / evidence.gain, np.bincount(year - year[0])
+    if _stands_out(by_year, len(gains) / bars[by_year.argmax()]):
+        yield Doubt(f"{by_year.max():.0%} of the gain over holding comes from one year, {year[0] + by_year.argmax()}.")
+
+
+def _stands_out(shares: Floats, parts: float) -> bool:
+    """Whether the largest is most of the gain, and nearly twice an even share of it."""
+    return bool(parts >= 2 and shares.max() > max(MOST_OF_IT, 1.8 / parts))
+
+
+def _symbol(panel: Panel, slot: int | np.integer) -> str:
+    return panel.history.symbols[panel.symbols[slot]].symbol

@@ -1,0 +1,72 @@
+"""The two tests behind a verdict: whether the account gained, and whether it gained more than holding explains."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from foxhunt_lit.data.bars import Floats
+from foxhunt_lit.evaluation import significance
+from foxhunt_lit.evaluation.holding import Excess, excess_over_holding
+from foxhunt_lit.evaluation.metrics import PortfolioReturns
+from foxhunt_lit.evaluation.significance import FEWEST_BLOCKS, NO_TEST, MeanTest
+from foxhunt_lit.market.account import Account
+
+
+@dataclass(frozen=True)
+class Evidence:
+    accounts: Sequence[Account]
+    whole: PortfolioReturns
+    excess: Excess
+    holding_time: float
+    blocks: int
+    active_blocks: int
+    """Those in which some decision changed a position."""
+    net: MeanTest
+    over_holding: MeanTest
+
+    @staticmethod
+    def of(accounts: Sequence[Account], whole: PortfolioReturns) -> "Evidence":
+        holding_time, active = _activity(accounts)
+        blocks = significance.block_count(len(whole.net), holding_time, float(np.mean(whole.net != 0)))
+        active_blocks = int(np.count_nonzero(significance.block_sums(active, blocks)))
+        excess = excess_over_holding(accounts, whole)
+        # A position that is hardly ever changed is holding, whatever small difference from the benchmark it shows.
+        over_holding = significance.series_test(excess.by_period, blocks) if active_blocks >= FEWEST_BLOCKS else NO_TEST
+        net = significance.series_test(whole.net, blocks)
+        return Evidence(accounts, whole, excess, holding_time, blocks, active_blocks, net, over_holding)
+
+    @property
+    def p_value(self) -> float:
+        """Before allowing for tries."""
+        return max(self.net.above, self.over_holding.above)
+
+    @property
+    def gain(self) -> float:
+        """Over holding, summed."""
+        return float(self.excess.by_period.sum())
+
+    @property
+    def gained(self) -> bool:
+        """Whether the seeds ended with more than they began with, and none with nothing."""
+        return not any(each.ruined for each in self.accounts) and bool(np.log1p(self.whole.net).sum() > 0)
+
+
+def _activity(accounts: Sequence[Account]) -> tuple[float, Floats]:
+    """For how many periods a unit of exposure is held on average, and how many positions changed in each period."""
+    panel, held, traded = accounts[0].panel, 0.0, 0.0
+    last = panel.offsets[1:] - 1
+    periods_per_bar = (panel.period[last] - panel.period[panel.first] + 1) / np.diff(panel.offsets)
+    inside, changed = ~panel.tape.outside.cpu().numpy()[panel.row], np.zeros(len(panel), bool)
+    for account in accounts:
+        size = account.holding * panel.scale
+        change = panel.before(size)
+        np.abs(np.subtract(size, change, out=change), out=change)
+        held += panel.by_symbol(np.abs(size, out=size)) @ periods_per_bar
+        # Each unit is bought once and sold once.
+        traded += change.sum() + size[last].sum()
+        changed |= (change > 1e-9 * size) & (account.holding != panel.before(account.holding))
+    # Entering or leaving the universe is no decision.
+    changed &= inside & (panel.before(inside) | (panel.period == 0))
+    active = np.bincount(panel.period[changed], minlength=len(panel.period_starts)).astype(float)
+    return float(2 * held / traded) if traded else 0.0, active

@@ -1,0 +1,83 @@
+"""Knowing a market by a few of its prices, under another name, length, bar size or adjustment."""
+
+import json
+from collections.abc import Iterator
+
+import numpy as np
+
+from foxhunt_lit.data.bars import Bars, Floats, History, Ints
+
+# A run has up to MOST_SYMBOLS x FEWEST_LANDMARKS, shared among its symbols.
+FEWEST_LANDMARKS, MOST_LANDMARKS, MOST_SYMBOLS = 16, 48, 32
+AGREEMENT, NEARBY = 0.8, 0.1
+# Adjusted again, most moves between landmarks stay the same, to within this share of a usual one.
+SAME_MOVE, SAME_MOVES, FEWEST_MOVES = 0.05, 0.6, 5
+
+
+def landmarks_of(history: History, first_scored: int) -> str:
+    """JSON: for each of some symbols, a few times and the quoted opens at them."""
+    symbols = [bars for bars in history.symbols if bars.time[-1] >= first_scored]
+    symbols = symbols[:: -(-len(symbols) // MOST_SYMBOLS)]
+    landmarks, count = [], min(FEWEST_LANDMARKS * MOST_SYMBOLS // len(symbols), MOST_LANDMARKS)
+    for bars in symbols:
+        marks = bars[np.unique(np.linspace(np.searchsorted(bars.time, first_scored), len(bars) - 1, count).astype(int))]
+        pairs = zip(marks.time.tolist(), _as_quoted(marks, marks.open), strict=True)
+        landmarks.append([[time, float(f"{price:.8g}")] for time, price in pairs])
+    return json.dumps(landmarks, separators=(",", ":"))
+
+
+def _as_quoted(bars: Bars, prices: Floats) -> Floats:
+    return prices if bars.factor is None else prices / bars.factor
+
+
+class Recogniser:
+    """Finds which symbols of a history some landmarks were taken from. It looks at all of them at once."""
+
+    def __init__(self, history: History) -> None:
+        self._history, self._first, self._last = history, history.offsets[:-1], history.offsets[1:] - 1
+        self._keys: Ints | None = None
+
+    def matches(self, landmarks: str) -> Iterator[Ints]:
+        """For each of the landmarks' symbols, those here that it could be."""
+        for marks in json.loads(landmarks):
+            time, price = zip(*marks, strict=True)
+            yield self._matches(np.array(time, np.int64), np.array(price, float))
+
+    def _prepare(self) -> Ints:
+        history = self._history
+        self._stride = len(history.timeline) * np.arange(len(history.symbols))
+        self._open, self._low, self._high = (
+            np.concatenate([_as_quoted(bars, getattr(bars, name)) for bars in history.symbols], dtype=np.float32)
+            for name in ("open", "low", "high")
+        )
+        return history.moments + self._stride.repeat(np.diff(history.offsets))
+
+    def _matches(self, time: Ints, price: Floats) -> Ints:
+        history = self._history
+        keys = self._keys = self._prepare() if self._keys is None else self._keys
+        first, last = self._first[:, None], self._last[:, None]
+        moment = np.searchsorted(history.timeline, time, "right") - 1
+        latest = (np.searchsorted(keys, self._stride[:, None] + moment, "right") - 1).clip(first, last)
+        began, ended, stamp = (history.timeline[history.moments[rows]] for rows in (first, last, latest))
+        within = (time >= began) & (time <= ended)
+
+        # Vendors' stamps may differ by a bar, so each price need only have been traded near its time.
+        near, slack = (
+            (latest[..., None] + np.arange(-1, 2)).clip(first[..., None], last[..., None]),
+            1e-6 * np.abs(price),
+        )
+        traded = (self._low[near].min(-1) - slack <= price) & (price <= self._high[near].max(-1) + slack)
+        same_prices = within.any(1) & ((traded & within).sum(1) >= AGREEMENT * within.sum(1))
+
+        # Bars that lie between two landmarks have only the level of their prices to go by.
+        between = ~within.any(1) & (time[0] < began[:, 0]) & (began[:, 0] < time[-1])
+        level = self._open[self._first]
+        same_level = between & (np.abs(np.interp(began[:, 0], time, price) - level) <= NEARBY * np.abs(level))
+
+        both = (stamp == time)[:, 1:] & (stamp == time)[:, :-1]
+        with np.errstate(all="ignore"):
+            moves = np.diff(np.log(price))
+            usual = np.median(np.abs(moves)) if len(moves) else 0.0
+            alike = both & (np.abs(np.diff(np.log(self._open[latest])) - moves) < SAME_MOVE * usual)
+        same_moves = alike.sum(1) >= np.maximum(SAME_MOVES * both.sum(1), FEWEST_MOVES)
+        return np.flatnonzero(same_prices | same_level | same_moves)
