@@ -39,7 +39,7 @@ def shocks(kind: str, symbols: int, random: np.random.Generator) -> Floats:
 
 
 def sample(kind: str, symbols: int, random: np.random.Generator, noise: Floats | None = None) -> Sample:
-    """All but the first kind rise, at a Sharpe ratio of about 0.8 a symbol. Trading is free, but for a bounce's tick."""
+    """All but the first kind rise, at a Sharpe ratio of about 0.8 a symbol. Only a bounce costs to trade."""
     noise = shocks(kind, symbols, random) if noise is None else noise
     drift = (
         0.0 if kind == "no drift" else 0.05 + 0.05 * random.standard_normal((symbols, 1)) * (kind != "common factor")

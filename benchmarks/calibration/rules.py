@@ -25,7 +25,7 @@ def trend(close: Floats, days: int = 120) -> Floats:
 
 def reversal(close: Floats) -> Floats:
     """Long after a fall, and flat after a rise."""
-    return 1.0 * (close < _ago(close, 1))
+    return np.where(close < _ago(close, 1), 1.0, 0.0)
 
 
 def grid(close: Floats) -> Floats:
@@ -69,4 +69,4 @@ RULES: dict[str, Rule] = {
 
 def many_tries(close: Floats) -> list[Floats]:
     """Eight long-only trend rules, in four pairs of near-copies."""
-    return [1.0 * (trend(close, days) > 0) for days in (3, 4, 15, 16, 60, 62, 200, 205)]
+    return [trend(close, days).clip(min=0) for days in (3, 4, 15, 16, 60, 62, 200, 205)]

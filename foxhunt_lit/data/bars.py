@@ -25,6 +25,8 @@ FIELDS = ("open", "high", "low", "close", "volume")
 OPTIONAL = ("book", "factor", "roll", "funding", "universe", "half_spread_bps")
 PRICE_FIELDS = {"ohlc": FIELDS[:4], "closes": ("close",), "none": ()}
 EARLIEST_BARS = 100
+# Fewer gaps than this may all be longer than the bars are.
+ENOUGH_GAPS = 10
 
 
 def iso(time: int) -> str:
@@ -186,15 +188,34 @@ class History:
         )
 
     @cached_property
+    def by_close(self) -> "History":
+        """With longer bars stamped as the last of the shortest ones within them, so that all are in order of closing.
+
+        A stamp is a bar's start. Booked then, a day's gain would size the orders of that same day's hours.
+        """
+        gaps = [np.diff(bars.time[:EARLIEST_BARS]) for bars in self.symbols]
+        known = [bars.usual_gap for bars, own in zip(self.symbols, gaps, strict=True) if len(own) >= ENOUGH_GAPS]
+        shortest = min(known, default=0)
+        # A thin market's bars are far apart too, but some of them follow each other.
+        longer = [len(own) >= ENOUGH_GAPS and own.min() > 1.5 * shortest for own in gaps]
+        if not self.by_the_clock or not any(longer):
+            return self
+        symbols = zip(self.symbols, longer, strict=True)
+        return History(
+            tuple(replace(bars, time=bars.time + (bars.usual_gap - shortest) * own) for bars, own in symbols)
+        )
+
+    @cached_property
     def periods(self) -> Ints:
-        """For each time of the timeline, the period that statistics count it in."""
+        """For each time of the timeline, the period that statistics count it in. An account goes by `by_close`'s."""
         length = min((bars.usual_gap for bars in self.symbols if len(bars) > 1), default=1)
         return periods_of(self.timeline, np.split(self.moments, self.offsets[1:-1]), length)
 
     @cached_property
     def periods_per_year(self) -> float:
         """0 if no time passes."""
-        return bars_per_year(self.timeline[np.flatnonzero(np.diff(self.periods, prepend=-1))]) or 0.0
+        booked = self.by_close
+        return bars_per_year(booked.timeline[np.flatnonzero(np.diff(booked.periods, prepend=-1))]) or 0.0
 
     @cached_property
     def offsets(self) -> Ints:

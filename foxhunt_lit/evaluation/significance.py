@@ -14,6 +14,8 @@ LEVEL = 0.05
 RESAMPLES = 10_000
 FEWEST_BLOCKS, ENOUGH_BLOCKS, MOST_BLOCKS = 10, 30, 200
 OVERFITTING_BLOCKS = 16
+# A rule has stopped if the last tenth of its test has under a hundredth of its risk.
+LAST_PART = 10
 
 
 class MeanTest(NamedTuple):
@@ -52,14 +54,24 @@ def block_moments(net: Floats, blocks: int = OVERFITTING_BLOCKS) -> Floats:
 
 
 def series_test(series: Floats, blocks: int) -> MeanTest:
-    """Doubling down wins each block back, which hides its risk from the blocks but not from the single bars."""
-    return mean_test(block_sums(series, blocks), float(np.square(series).sum()))
+    """A test on blocks, with three guards against rules that size their bets by how they are doing.
+
+    Doubling down wins each block back, which hides its risk from the blocks but not from the single bars. It also puts
+    that risk into a few bars, which are then all that there is to judge by. And a rule that stops once it is ahead has
+    twice the chance of being ahead, by the reflection principle.
+    """
+    squares = np.square(series / (largest := np.abs(series).max() or 1))
+    total = float(squares.sum())
+    test = mean_test(block_sums(series / largest, blocks), total, total**2 / max(float(squares @ squares), 1.0))
+    stopped = squares[-len(series) // LAST_PART :].sum() < total / LAST_PART**2
+    return test._replace(above=min(2 * test.above, 1.0)) if stopped and test is not NO_TEST else test
 
 
-def mean_test(sums: Floats, least_variance: float = 0.0) -> MeanTest:
+def mean_test(sums: Floats, least_variance: float = 0.0, most_freedom: float = math.inf) -> MeanTest:
     """A studentised bootstrap of block sums, whose total is taken to have at least `least_variance`.
 
-    It cannot resolve the far tail, which matters after many tries, so no p-value is below that of Student's t.
+    It cannot resolve the far tail, which matters after many tries, so no p-value is below that of Student's t,
+    with at most `most_freedom` degrees of freedom.
     """
     used, blocks = np.count_nonzero(sums), len(sums)
     if used < FEWEST_BLOCKS or not np.ptp(sums):
@@ -70,7 +82,8 @@ def mean_test(sums: Floats, least_variance: float = 0.0) -> MeanTest:
     with np.errstate(divide="ignore", invalid="ignore"):
         resampled = total / np.sqrt((blocks * squares - total**2) / (blocks - 1))
     above, below = np.mean(~(resampled < t)), np.mean(~(resampled > t))
-    return MeanTest(t, float(max(above, special.stdtr(used - 1, -t))), float(max(below, special.stdtr(used - 1, t))))
+    freedom = min(used - 1, most_freedom)
+    return MeanTest(t, float(max(above, special.stdtr(freedom, -t))), float(max(below, special.stdtr(freedom, t))))
 
 
 def sharpe_interval(net: Floats, blocks: int) -> tuple[float, float]:

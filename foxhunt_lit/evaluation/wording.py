@@ -80,7 +80,8 @@ def fold_grid(summary: Summary) -> Grid:
 def trading_lines(summary: Summary) -> Iterator[Line]:
     if len(summary["seeds"]) > 1:
         ratios = ", ".join(figure(seed["test"]["sharpe"], ".2f") for seed in summary["seeds"])
-        yield "seeds", f"Sharpe {ratios}; the table shows the sum of their accounts"
+        whole = "the sum of their accounts" if "arithmetic" in summary else "their equal mix"
+        yield "seeds", f"Sharpe {ratios}; the table shows {whole}"
     if len(symbols := summary.get("symbols", [])) > 1:
         yield "symbols", _best_and_worst(symbols)
     if orders := summary.get("orders"):

@@ -1,5 +1,6 @@
 """Windows of features, gathered by index on the device. A row here is the last bar that a window sees."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,6 +21,10 @@ class Windows:
         self._time = torch.as_tensor(data.history.column("time"), device=device)
         self._usual_gap = torch.tensor([bars.usual_gap for bars in symbols], device=device)
         self._cycles = torch.tensor(list(CYCLES.values()), device=device)
+        self._inside = None
+        if any(bars.universe is not None for bars in symbols):
+            inside = [np.ones(len(bars), bool) if bars.universe is None else bars.universe for bars in symbols]
+            self._inside = torch.as_tensor(np.concatenate(inside), device=device)
         self._times = self._time.split([len(bars) for bars in symbols])
 
     def use_fold(self, fold: int, without: int | None = None) -> None:
@@ -61,7 +66,8 @@ class Windows:
     def every_symbol(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Each symbol's window as it stood when these bars closed, [batch, symbol, time, feature], and its age.
 
-        A stamp may mark a bar's start, so a symbol with longer bars is read that much further back.
+        A stamp may mark a bar's start, so a symbol with longer bars is read that much further back. One that is
+        outside the universe reads as zero, since being in the file at all may tell of its future.
         """
         time, own_gap = self._time[rows], self._usual_gap[self.symbol(rows)]
         known_by = time - (self._usual_gap[:, None] - own_gap).clamp(min=0)
@@ -69,9 +75,11 @@ class Windows:
         counts = torch.stack([torch.searchsorted(times, limit, right=True) for times, limit in pairs], 1)
         first = self._offsets[:-1]
         last = first + counts - 1
-        return self._gather(last, first), (time[:, None] - self._time[last.maximum(first)]).clamp(min=0) / own_gap[
-            :, None
-        ]
+        past, age = self._gather(last, first), (time[:, None] - self._time[last.maximum(first)]).clamp(min=0)
+        if self._inside is not None:
+            seen = self._inside[last.maximum(first)] & (last >= first)
+            past, age = past * seen[..., None, None], age * seen
+        return past, age / own_gap[:, None]
 
     def _gather(self, rows: Tensor, first: Tensor) -> Tensor:
         steps, first = rows[..., None] + self._back, first[..., None]

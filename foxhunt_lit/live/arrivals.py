@@ -65,7 +65,8 @@ def from_table(bars: Any, options: BarFiles, symbols: Sequence[Known], any_sign:
     found = [_with_book(each, levels, options.extra_features) for each in history.symbols]
     if len(symbols) == 1:
         found = [replace(each, symbol=symbols[0].symbol) if each.symbol == file.name else each for each in found]
-    return replace(history, symbols=tuple(found))
+    notices = tuple(each._replace(text=each.text.replace(str(file), "the table")) for each in history.notices)
+    return replace(history, symbols=tuple(found), notices=notices)
 
 
 def _with_book(bars: Bars, levels: list[list[str | None]], extra: Sequence[str]) -> Bars:

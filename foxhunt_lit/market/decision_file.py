@@ -174,7 +174,8 @@ def _bars_decided_at(table: Table, lines: Ints, time: Ints, bar_times: Ints, sym
     if (strays := lines[bar_times[bars] != time[lines]]).size:
         raise InputError(
             f"{table.place(strays[0])}: {symbol} has no bar at {iso(time[strays[0]])}.\n"
-            "Stamp each decision as the bar at whose close it is made; data.timezone applies to both files."
+            "If it did not trade then, remove such rows: its position is kept. Otherwise stamp each decision as the "
+            "bar at whose close it is made; data.timezone applies to both files."
         )
     order = np.argsort(bars, kind="stable")
     if (twice := np.flatnonzero(np.diff(bars[order]) == 0)).size:

@@ -14,7 +14,7 @@ from foxhunt_lit.data.price_limits import locked_direction
 from foxhunt_lit.market.actions import IOC, LIMIT, MARKET
 from foxhunt_lit.market.costs import Costs, Market
 from foxhunt_lit.market.hours import opening
-from foxhunt_lit.market.weights import symbol_weights
+from foxhunt_lit.market.weights import symbol_weights, unweighted_warnings
 
 SPAN_BARS = 20
 # A gap between bars may fall this far short of the usual one, as February does, or a day on which the clocks change.
@@ -146,7 +146,8 @@ class Quotes:
         def can_trade(bar: Tensor) -> Tensor:
             return _at(self._traded, bar) & (_at(self.locked, bar) != side)
 
-        at_open = torch.ones_like(haste) if self.same_close else 0.5 + haste
+        # Patience earns nothing where the order fills at one close anyway.
+        at_open = torch.where(_at(self._closes_only, row) | self.same_close, 1.0, 0.5 + haste)
         quote = decided_at if self.same_close else at_open * open_ + (1 - at_open) * close
         filled, price, fee_rate = (
             can_trade(before if self.same_close else row),
@@ -198,11 +199,21 @@ class Tape(Quotes):
             rolls = by_row(lambda bars, _: 0.0 if bars.roll is None else bars.roll)
             (rows,) = rolls.nonzero().T
             carry[rows] += (2 * rolls[rows] * self._taking(rows, rows - 1) / self._worth[rows])[:, None]
-            self.earns += carry * carry.new_tensor([1, -1])
+            self.earns += (self._a_row_later(carry) if self.same_close else carry) * carry.new_tensor([1, -1])
         if training is None:
             self.weights = np.ones((1, len(history.symbols)))
         else:
             self.weights = symbol_weights(history, market, self.move.cpu().numpy(), training)
+            self.warnings += unweighted_warnings(history, market, self.weights, training)
+
+    def _a_row_later(self, carry: Tensor) -> Tensor:
+        """An order that fills at the same close comes before its bar's carry, so that is due on what the bar leaves.
+
+        That is the position held into the next row. A symbol's last row has no next, and pays for itself too.
+        """
+        later = (carry / self.growth[:, None]).roll(1, 0)
+        last = torch.as_tensor(self.history.offsets[1:] - 1, device=carry.device)
+        return later.index_add(0, last, carry[last])
 
     @cached_property
     def on_host(self) -> tuple[Floats, Floats]:
@@ -212,7 +223,7 @@ class Tape(Quotes):
     @cached_property
     def ends_early(self) -> np.ndarray:
         """By symbol, whether another bar was due before the data's end."""
-        history = self.history
+        history = self.history.by_close
         last = history.moments[history.offsets[1:] - 1]
         due = history.timeline[-1] - history.timeline[last] >= [SHORT_GAP * bars.usual_gap for bars in history.symbols]
         return due & (history.periods[last] < history.periods[-1])

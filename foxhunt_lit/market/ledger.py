@@ -13,7 +13,7 @@ def ledger_table(accounts: Sequence[Account]) -> pa.Table:
     """The contents of ledger.parquet, by seed, then symbol, then time."""
     panel, history = accounts[0].panel, accounts[0].panel.history
     bars = {
-        "timestamp": pa.array(history.timeline[panel.on_timeline][panel.moment], pa.timestamp("ns", "UTC")),
+        "timestamp": pa.array(history.column("time")[panel.row], pa.timestamp("ns", "UTC")),
         "symbol": _words([history.symbols[index].symbol for index in panel.symbols], panel.slot),
         "fold": pa.array(np.ascontiguousarray(panel.fold)),
     }

@@ -42,6 +42,10 @@ class Panel:
         return self.tape.history
 
     @property
+    def _booked(self) -> History:
+        return self.tape.history.by_close
+
+    @property
     def first(self) -> Ints:
         return self.offsets[:-1]
 
@@ -52,15 +56,15 @@ class Panel:
 
     @cached_property
     def on_timeline(self) -> Ints:
-        """Each moment's position on the history's timeline."""
-        present = np.zeros(len(self.history.timeline), bool)
+        """Each moment's position on the timeline of the history, `by_close`."""
+        present = np.zeros(len(self._booked.timeline), bool)
         for moments in self._moments_by_symbol():
             present[moments] = True
         return np.flatnonzero(present)
 
     def _moments_by_symbol(self) -> Iterator[Ints]:
         bounds = zip(self.row[self.first].tolist(), self.row[self.offsets[1:] - 1].tolist(), strict=True)
-        return (self.history.moments[first : last + 1] for first, last in bounds)
+        return (self._booked.moments[first : last + 1] for first, last in bounds)
 
     @cached_property
     def moment(self) -> np.ndarray:
@@ -79,7 +83,7 @@ class Panel:
     @cached_property
     def period_starts(self) -> Ints:
         """Each period's first moment."""
-        return np.flatnonzero(np.diff(self.history.periods[self.on_timeline], prepend=-1))
+        return np.flatnonzero(np.diff(self._booked.periods[self.on_timeline], prepend=-1))
 
     @cached_property
     def period(self) -> np.ndarray:
@@ -91,7 +95,7 @@ class Panel:
     @cached_property
     def period_time(self) -> Ints:
         """Each period goes by its first stamp."""
-        return self.history.timeline[self.on_timeline[self.period_starts]]
+        return self._booked.timeline[self.on_timeline[self.period_starts]]
 
     @cached_property
     def period_fold(self) -> Ints:
@@ -117,12 +121,12 @@ class Panel:
     @cached_property
     def joins(self) -> Ints:
         """For each symbol, the last moment that has closed when its first decision is made, or -1."""
-        return np.searchsorted(self.on_timeline, self.history.moments[self.row[self.first] - 1], "right") - 1
+        return np.searchsorted(self.on_timeline, self._booked.moments[self.row[self.first] - 1], "right") - 1
 
     @cached_property
     def ends(self) -> Ints:
         """The last entries of the symbols whose series end within the panel, and before the data does."""
-        last = self.history.moments[self.history.offsets[self.symbols + 1] - 1]
+        last = self._booked.moments[self.history.offsets[self.symbols + 1] - 1]
         return self.offsets[1:][self.tape.ends_early[self.symbols] & (last <= self.on_timeline[-1])] - 1
 
     @property
@@ -146,7 +150,7 @@ class Panel:
 
     @cached_property
     def _shares(self) -> tuple[Floats, np.ndarray]:
-        history, tape = self.history, self.tape
+        history, tape = self._booked, self.tape
         weights, inside = tape.weights.take(self.symbols, 1), ~tape.outside.cpu().numpy()[self.row]
         if len(self.symbols) == 1:
             return 1.0 * inside, np.zeros(len(self), np.int32)
@@ -170,7 +174,7 @@ class Panel:
 
     def _tradable_periods(self) -> tuple[Ints, Ints]:
         """Each run of periods at whose closes a symbol can be traded: its slot, and its first and after its last."""
-        history, slots, runs = self.history, [], []
+        history, slots, runs = self._booked, [], []
         for slot, symbol in enumerate(self.symbols.tolist()):
             bars = history.symbols[symbol]
             edges = np.array([0, len(bars)])

@@ -5,6 +5,7 @@ import numpy as np
 from foxhunt_lit.data.bars import Floats, History, Ints
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.market.costs import Market
+from foxhunt_lit.notices import a_few
 
 FEWEST_BARS = 20
 
@@ -27,6 +28,18 @@ def symbol_weights(history: History, market: Market, moves: Floats, training: In
             "first decision.\nBring earlier bars, or give the weights: market.weights.SYMBOL=N."
         )
     return weights / weights.mean(1, keepdims=True)
+
+
+def unweighted_warnings(history: History, market: Market, weights: Floats, training: Ints) -> list[str]:
+    """For symbols that have bars after some training period and get no weight from it."""
+    left_out = ((weights == 0) & (training[..., 1] < history.offsets[1:])).any(0)
+    if market.weights != "inverse_volatility" or not left_out.any():
+        return []
+    names = [history.symbols[index].symbol for index in np.flatnonzero(left_out)]
+    return [
+        f"{len(names):,} symbols ({a_few(names)}) have no allocation until a fold's training has {FEWEST_BARS} moving "
+        "bars of them, and in a backtest that is never. market.weights=equal trades a symbol from its listing."
+    ]
 
 
 def _inverse_volatility(moves: Floats, time: Ints) -> float:

@@ -93,7 +93,8 @@ class Model(lightning.LightningModule, ABC):
         if self.trades and not data.history.has_prices:
             raise InputError(
                 "these series have no prices, so nothing can be traded.\n"
-                "Name the close with data.columns.close=NAME, or forecast a column with model.target=NAME."
+                "Name the close with data.columns.close=NAME, or forecast a column with model.target=NAME. "
+                "If the other columns are tickers, list them in data.symbol."
             )
         return data.with_regimes() if self.settings.regimes else data
 

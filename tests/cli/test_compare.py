@@ -53,3 +53,16 @@ def test_a_ruined_run_comes_last_whatever_it_made_before(foxhunt):
     backtest(foxhunt, "reckless", np.sign(DRIFT) * np.where(np.arange(3000) < 2950, 20, -5000))
     runs = json.loads(foxhunt("compare", "reckless", "steady", "--json")[1])["runs"]
     assert [(run["run"], run["in_confidence_set"]) for run in runs] == [("steady", True), ("reckless", False)]
+
+
+def test_leverage_wins_nothing_and_other_columns_are_the_same_bars(foxhunt):
+    noisy = np.sign(DRIFT) * np.where(np.random.default_rng(0).random(3000) < 0.25, -1, 1)
+    for name, targets in {"sharp": np.sign(DRIFT) / 2, "levered": 3 * np.sign(DRIFT), "blunt": 20 * noisy}.items():
+        backtest(foxhunt, name, targets)
+    keys = ["--out", "again", "data.extra_features=[signal]"]
+    assert foxhunt("backtest", "bars.parquet", "decisions.parquet", *keys)[0] == 0
+    comparison = json.loads(foxhunt("compare", "blunt", "again", "levered", "sharp", "--json")[1])
+    runs = {run["run"]: run for run in comparison["runs"]}
+    assert runs["blunt"]["total_return"] > runs["levered"]["total_return"]
+    assert {name for name in runs if runs[name]["in_confidence_set"]} == set(list(runs)[:2]) == {"sharp", "levered"}
+    assert (comparison["warnings"], comparison["runs"][1]["p_value"] > 0.05) == ([], True)

@@ -190,3 +190,25 @@ def test_month_ends_that_differ_between_markets_share_a_period():
     early, late = bars_closing([1] * 60), bars_closing([1] * 60)
     early.time[:], late.time[:] = ends - DAY * (np.arange(60) % 3), ends
     assert History((early, late)).periods_per_year == pytest.approx(12, rel=0.01)
+
+
+@pytest.mark.parametrize("name", ["bars.csv", "bars.parquet"])
+@pytest.mark.parametrize("tickers", [["T", "DAY", "TS", "DT", "AAPL"], ["7203", "6758"], ["aapl", "c", "jpm"]])
+def test_a_column_for_each_ticker_may_have_an_index_with_no_name(tickers, name):
+    wide = closes_of(*tickers).rename_axis(None)
+    (wide.to_parquet if name.endswith(".parquet") else wide.to_csv)(name)
+    assert [bars.symbol for bars in BarFiles(path=name).load().symbols] == sorted(tickers)
+
+
+def test_columns_that_only_sound_like_corporate_actions_do_not_stop_the_reading():
+    frame = walk_frame(50)
+    odd = frame.assign(split=pd.Categorical(["train"] * 50), ex_dividend=frame.index)
+    twice = pd.concat([frame.assign(dividend=0.0), frame[[]].assign(dividend=1.0)], axis=1)
+    assert load(odd, "bars.parquet").fingerprint == load(twice).fingerprint == load(frame).fingerprint
+
+
+def test_a_row_with_a_split_is_never_dropped():
+    quoted, _ = with_actions("split")
+    quoted.iloc[30, 0] = np.nan
+    with pytest.raises(InputError, match=r"line 32 is one and has the split '1\.3'"):
+        load(quoted, columns={"split": NAMES["split"]}, bad_rows="drop")

@@ -6,11 +6,20 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from benchmarks.calibration.given import evidence_of
+from benchmarks.calibration.markets import sample
+from benchmarks.calibration.rules import dip_buyer, doubling_down
 from foxhunt_lit import Market, Synthetic
 from foxhunt_lit.data import rolling
+from foxhunt_lit.data.bars import DAY
 from foxhunt_lit.evaluation import significance
+from foxhunt_lit.evaluation.alike import effective_tries, sketch
+from foxhunt_lit.evaluation.holding import excess_over_holding
+from foxhunt_lit.evaluation.metrics import PortfolioReturns
 from foxhunt_lit.evaluation.summary import summarise
-from tests.making import FREE, ONE_BP, SMALL, account_of, bars_closing, read_run, table_of
+from foxhunt_lit.evaluation.verdict import Tries
+from foxhunt_lit.evaluation.wording import evidence_lines
+from tests.making import FREE, ONE_BP, SMALL, account_of, accounts_of, bars_closing, read_run, table_of
 
 RANDOM = np.random.default_rng(0)
 NOISE, SIGNAL = RANDOM.standard_normal((2, 3000))
@@ -18,7 +27,7 @@ NOISE, SIGNAL = RANDOM.standard_normal((2, 3000))
 
 def verdict_on(returns, targets, market=FREE, tries=1):
     bars = bars_closing(100 * np.cumprod(np.r_[1, 1 + returns]))
-    return summarise([account_of(bars, targets, market)], tries)[0]["verdict"]
+    return summarise([account_of(bars, targets, market)], Tries(tries))[0]["verdict"]
 
 
 def informed(strength, **options):
@@ -103,18 +112,6 @@ def test_a_leak_is_named(foxhunt, leaks):
     assert (status, "possible leak" in err, "The suspect is extra/odd" in err) == (0, leaks, leaks)
 
 
-def test_a_dip_buyer_is_not_flattered_by_many_folds(monkeypatch):
-    monkeypatch.setattr(significance, "RESAMPLES", 200)
-    random, edges = np.random.default_rng(2), 0
-    for _ in range(60):
-        noise = random.standard_normal(1600)
-        bars = bars_closing(100 * np.cumprod(np.r_[1, 1 + 0.002 * (noise + 0.1)]))
-        account = account_of(bars, 1.0 * (rolling.lag(rolling.total(noise, 100), 1) < 0))
-        folded = replace(account, panel=replace(account.panel, fold=np.arange(1600) * 12 // 1600))
-        edges += summarise([folded])[0]["verdict"]["label"] == "edge"
-    assert edges <= 6
-
-
 @pytest.mark.parametrize(
     ("ruins", "label"), [((2900, None, None), "no evidence"), ((2900, 2950), "loses"), ((9,) * 9, "loses")]
 )
@@ -134,3 +131,83 @@ def test_a_short_burst_of_trading_is_judged():
 
 def test_a_rising_market_is_no_margin_against_costs():
     assert (verdict_on(0.01 * (NOISE + 0.2), 1.0 * (np.arange(3000) % 50 > 0))["break_even_bps"] or 0) < 20
+
+
+def test_a_gain_that_holding_explains_names_that_test_and_shows_no_deflated_ratio():
+    returns = 0.01 * (NOISE + 0.09)
+    summary = summarise([account_of(bars_closing(100 * np.cumprod(np.r_[1, 1 + returns])), 1.0 * (SIGNAL > -1))])[0]
+    verdict, shown = summary["verdict"], dict(evidence_lines(summary))
+    assert (verdict["label"], verdict["t_net"] > 2.4, verdict["deflated_sharpe"] > 0.99) == ("no evidence", True, True)
+    assert "fails the test against holding" in verdict["reason"]
+    assert ("gain over holding" in shown["tests"], "deflated" in str(shown)) == (True, False)
+    assert (verdict["beta"], abs(verdict["t_alpha"]) < 2) == (pytest.approx(0.84, abs=0.03), True)
+
+
+@pytest.mark.parametrize(("days", "words"), [(35, "too short to tell"), (3000, "little or nothing to find")])
+def test_too_short_to_say_is_told_from_nothing_there(days, words):
+    targets = np.sign(SIGNAL[:days])
+    noise = NOISE[:days] - targets * (NOISE[:days] @ targets / days + 0.01)
+    assert words in verdict_on(0.01 * noise, targets)["reason"]
+
+
+def test_constant_returns_have_no_sharpe_ratio():
+    summary = summarise([account_of(bars_closing(100 * 1.001 ** np.arange(300)), np.ones(299))])[0]
+    assert (summary["test"]["sharpe"], summary["verdict"]["sharpe_interval"]) == (None, None)
+    assert summary["verdict"]["label"] == "no evidence"
+
+
+def test_the_benchmark_is_the_manuals_worked_example():
+    account = account_of(bars_closing(100 * np.cumprod([1, 1.02, 0.99, 1.03, 0.98, 1.01])), [1, 0, 1, 1, 1])
+    excess = excess_over_holding([account], PortfolioReturns.of([account])).by_period
+    assert excess == pytest.approx([0.02, 0.01, 0.015, -0.01, 0.01 / 6])
+
+
+@pytest.mark.parametrize("ragged", [False, True])
+def test_a_constant_drift_earns_the_benchmark_what_it_earns_any_rule(ragged):
+    random, closes = np.random.default_rng(0), 100 * 1.0001 ** np.arange(400)
+    symbols = [bars_closing(closes).closes_only()[: 400 - 60 * index * ragged] for index in range(4)]
+    sizes = [np.sort(random.random(len(bars) - 1)) / 4 for bars in symbols]
+    tables = summarise(accounts_of(symbols, sizes, as_weights=True))[1]["returns"].to_pandas()
+    assert abs(tables["excess"].sum()) < 0.005 * tables["net"].sum()
+
+
+def test_the_benchmark_has_no_hindsight():
+    def excess(returns):
+        bars = bars_closing(100 * np.cumprod(np.r_[1, 1 + returns]))
+        return summarise([account_of(bars, 1.0 * (rolling.lag(returns, 1) < 0))])[1]["returns"]["excess"][:2000]
+
+    assert excess(0.01 * NOISE).equals(excess(0.01 * np.r_[NOISE[:2000], SIGNAL[2000:] - 1]))
+
+
+@pytest.mark.parametrize(
+    ("rule", "kind", "symbols"), [(dip_buyer, "drift by symbol", 30), (doubling_down, "no drift", 1)]
+)
+def test_buying_dips_and_doubling_down_are_seldom_an_edge(rule, kind, symbols):
+    markets = (sample(kind, symbols, np.random.default_rng(seed)) for seed in range(40))
+    found = [evidence_of(market, [rule(market.close)])[0] for market in markets]
+    assert sum(each.gained and each.p_value < 0.05 for each in found) <= 4
+
+
+def test_a_rule_that_stops_once_it_is_ahead_has_its_p_value_doubled():
+    gains = NOISE[:1000] + 0.07 - NOISE[:1000].mean()
+    stopped, started = (
+        significance.series_test(each, 100) for each in (np.r_[gains, 0 * gains], np.r_[0 * gains, gains])
+    )
+    assert stopped.above == pytest.approx(2 * started.above, rel=0.25)
+
+
+@pytest.mark.parametrize(("noise", "low", "high"), [(0.1, 1, 2), (100, 45, 50)])
+def test_fifty_tries_count_by_how_alike_they_are(noise, low, high):
+    random, time = np.random.default_rng(0), DAY * np.arange(3000)
+    own, *others = (sketch(time, *[NOISE + noise * random.standard_normal(3000)] * 2) for _ in range(50))
+    assert low <= effective_tries(own, others, 50) <= high
+    assert effective_tries(own, others, 60) == pytest.approx(effective_tries(own, others, 50) + 10)
+
+
+def test_tries_of_other_lengths_are_alike_only_where_they_overlap():
+    time = DAY * np.arange(3000)
+    whole, most, first, second = (
+        sketch(time[part], NOISE[part], NOISE[part]) for part in (np.s_[:], np.s_[30:], np.s_[:700], np.s_[700:1400])
+    )
+    assert effective_tries(whole, [most], 2) < 1.3 < effective_tries(whole, [first], 2)
+    assert effective_tries(first, [second], 2) == pytest.approx(2, abs=0.1)

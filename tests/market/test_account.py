@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from foxhunt_lit import Folds, Market, WalkForward
 from foxhunt_lit.data.bars import DAY, History
+from foxhunt_lit.data.resample import resample
 from foxhunt_lit.evaluation.metrics import PortfolioReturns
 from foxhunt_lit.evaluation.summary import summarise
 from foxhunt_lit.market import settlement
@@ -241,3 +242,14 @@ def test_validation_gives_nothing_for_holding_prices_that_come_back():
     symbols = (bars_closing([100, 125] * 200, symbol="A"), bars_closing([100, 80] * 200, symbol="B"))
     world = MarketEnvironment(WalkForward(History(symbols), Folds(count=1)), FREE, [Member(0, 0, 0)])
     assert float(world.validate(lambda seen: torch.full_like(seen[..., :1], 4))["total_return"]) == pytest.approx(0)
+
+
+def test_a_daily_bar_does_not_size_the_orders_of_its_own_hours():
+    hourly = bars_closing(100 * np.exp(np.random.default_rng(0).normal(0, 0.005, 24 * 300).cumsum()), step=DAY // 24)
+    hourly = replace(hourly, time=hourly.time - hourly.time[0] % DAY)
+    hour, daily = np.arange(len(hourly) - 1) % 24, resample(hourly, "1d")
+    sizes = [np.ones(299), np.where(hour == 0, 1, NAN), np.where(hour == 23, -2, NAN)]
+    as_hours = [np.where(hour == 23, 1, NAN), *sizes[1:]]
+    market = market_with(delisting_return=-0.5)
+    expected = total_return([hourly] * 3, as_hours, market, True)
+    assert total_return([daily, hourly, hourly], sizes, market, True) == pytest.approx(expected, abs=0.005)

@@ -18,6 +18,32 @@ def trend_weights(file):
     return rows.dropna().query("timestamp >= '1995-01-19T00:00Z'")[["timestamp", "symbol", "weight"]]
 
 
+def verdict_of(foxhunt, file, weights, name, *keys):
+    weights.to_parquet("weights.parquet")
+    assert foxhunt("backtest", file, "weights.parquet", "--out", name, *keys)[0] == 0
+    return read_run(name)[0]["verdict"]
+
+
+def test_twelve_month_trend_is_an_edge_and_staying_long_is_not(foxhunt, real_data):
+    file, keys = (
+        real_data / "panels" / "futures_daily.parquet",
+        [*FREE_KEYS, "market.fee_bps=2", "data.columns.contract=contract"],
+    )
+    trend = trend_weights(file)
+    long = trend.assign(weight=trend["weight"].abs())
+    assert verdict_of(foxhunt, file, long, "long", *keys)["label"] == "no evidence"
+    verdict = verdict_of(foxhunt, file, trend, "trend", *keys)
+    assert (verdict["label"], verdict["doubts"]) == ("edge", [])
+
+
+def test_following_yesterdays_sign_at_the_same_close_is_no_clean_edge(foxhunt, real_data):
+    rows = pd.read_parquet(file := real_data / "panels" / "french_10_industries_daily.parquet")
+    weights = rows.assign(weight=np.sign(rows["ret"]) / 10)[["timestamp", "symbol", "weight"]]
+    verdict = verdict_of(foxhunt, file, weights, "run", *FREE_KEYS, "market.fill=same_close", "data.end=1999")
+    assert (verdict["label"], verdict["t_net"] > 10) == ("no evidence", True)
+    assert ["same close" in verdict["doubts"][0], "stale" in verdict["doubts"][1]] == [True, True]
+
+
 def test_twelve_month_trend_on_80_futures_earns_what_a_matrix_of_weights_times_returns_does(foxhunt, real_data):
     file = real_data / "panels" / "futures_daily.parquet"
     (weights := trend_weights(file)).to_parquet("trend.parquet")

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 
-from foxhunt_lit import BarFiles, Folds, Linear, Market, Predictor, WalkForward
+from foxhunt_lit import BarFiles, Folds, Market, Predictor, WalkForward
 from foxhunt_lit.data.price_limits import locked_direction
 from foxhunt_lit.evaluation.summary import summarise
 from foxhunt_lit.market.environment import MarketEnvironment
@@ -23,6 +23,7 @@ from tests.making import (
     long_frame,
     market_with,
     read_run,
+    smallest,
     walk_frame,
 )
 
@@ -175,8 +176,9 @@ def test_nothing_outside_the_universe_is_learned_from_or_scored(tmp_path):
 
     odd = replace(history.symbols[2], close=history.symbols[2].close[::-1].copy())
     other = WalkForward(replace(history, symbols=(*history.symbols[:2], odd)), Folds(count=2))
-    first, second = (fit(Linear(), each) for each in (data, other))
-    assert first.forecast_summary() == second.forecast_summary()
+    for name in ("linear", "tggn"):
+        first, second = (fit(smallest(name), each) for each in (data, other))
+        assert first.forecast_summary() == second.forecast_summary()
     assert all(member[outcome.rows].all() for outcome in first.outcomes("test").values())
 
 
@@ -215,3 +217,20 @@ def test_a_run_on_closes_with_a_universe_and_splits_predicts_what_its_ledger_did
         [row for _, day in bars[late].groupby("timestamp") for row in predictor.step(day.to_dict("records"))]
     )
     pd.testing.assert_frame_equal(stream, batch[-len(stream) :].reset_index(drop=True), check_dtype=False, atol=1e-6)
+
+
+@pytest.mark.parametrize(("targets", "paid"), [([0, 0, 1, 0, 0], 0.01), ([0, 1, 0, 0, 0], 0), ([0, 0, 0, 1, 1], 0.02)])
+def test_a_position_taken_at_the_same_close_pays_the_next_bars_funding(targets, paid):
+    bars = replace(bars_closing([100] * 6), funding=np.array([0, 0, 0, 0.01, 0, 0.02]))
+    assert account_of(bars, targets, market_with(fill="same_close")).net.sum() == pytest.approx(-paid)
+
+
+def test_patience_saves_no_slippage_on_closes_alone():
+    bars, market = bars_closing([100, 100]).closes_only(), market_with(slippage_bps=10)
+    assert account_of(bars, [1], market, urgency="patient").fill_price[0] == pytest.approx(100.1)
+
+
+def test_a_symbol_that_inverse_volatility_cannot_judge_is_named(backtest):
+    bars = long_frame({"OLD": walk_frame(100), "LATE": walk_frame(100, 1)[60:]})
+    mine = bars[["date", "symbol"]][50:].assign(target=1)
+    assert "1 symbols (LATE) have no allocation" in backtest(bars, mine, "market.weights=inverse_volatility")[2]

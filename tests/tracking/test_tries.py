@@ -1,9 +1,18 @@
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
 from foxhunt_lit import Synthetic
 from foxhunt_lit.data.resample import resample
-from tests.making import read_run, read_study, table_of, tracked_runs
+from foxhunt_lit.tracking import scored
+from foxhunt_lit.tracking.address import Tracking
+from foxhunt_lit.tracking.store import Store
+from tests.making import QUICK, long_frame, read_run, read_study, table_of, tracked_runs, walk_frame
 
 (BARS,) = Synthetic(bars=4000).load().symbols
 LINEAR = ["model=linear", "folds.count=2"]
@@ -55,7 +64,7 @@ def test_a_holdout_counts_its_openings_and_other_looks_but_not_its_trials(foxhun
 def test_runs_from_before_tries_were_tagged_count_too(foxhunt):
     counted(foxhunt)
     client, (run,) = tracked_runs()
-    for tag in ("try.id", "try.from", "try.landmarks"):
+    for tag in [tag for tag in run.data.tags if tag.startswith("try.")]:
         client.delete_tag(run.info.run_id, tag)
     assert counted(foxhunt, "seed=1", bars=BARS[10:]) == 2
 
@@ -69,3 +78,101 @@ def test_a_short_slice_of_one_among_many_symbols_is_known(foxhunt):
     many = Synthetic(bars=4000, symbols=30)
     assert foxhunt("train", *LINEAR, "data=synthetic", "data.bars=4000", "data.symbols=30")[0] == 0
     assert counted(foxhunt, bars=many.load().symbols[29][3000:3400]) == 2
+
+
+def verdict_of(foxhunt, *arguments):
+    status, out, err = foxhunt(*arguments)
+    assert status == 0, err
+    return read_run(next(line.split()[1] for line in out.splitlines() if line.startswith("files")))[0]["verdict"]
+
+
+def backtest(foxhunt, decisions, bars=BARS):
+    pq.write_table(table_of(bars), "bars.parquet")
+    decisions.to_parquet("mine.parquet")
+    return verdict_of(
+        foxhunt, "backtest", "bars.parquet", "mine.parquet", "--out", f"run{len(list(Path().glob('run*')))}"
+    )
+
+
+def coin_flips(seed):
+    targets = np.random.default_rng(seed).choice([-1, 1], len(BARS))
+    return pd.DataFrame({"timestamp": pd.to_datetime(BARS.time, utc=True), "target": targets, "seed": seed})
+
+
+def test_a_grid_over_markets_counts_them_all_and_so_does_its_best_run_alone(foxhunt):
+    keys = [*LINEAR, "data=synthetic", "data.bars=600", "data.edge=none"]
+    assert foxhunt("train", "-m", *keys, "data.seed=0,1,2,3", "out=grid")[0] == 0
+    assert [read_run(f"grid/{number}")[0]["verdict"]["trials_counted"] for number in range(4)] == [4] * 4
+    assert verdict_of(foxhunt, "train", *keys, "data.seed=2")["trials_counted"] == 4
+
+
+def test_symbols_picked_from_one_file_count_each_other(foxhunt):
+    long_frame({name: walk_frame(600, seed) for seed, name in enumerate("ABC")}).to_parquet("all.parquet")
+    runs = [
+        ("train", *LINEAR, "data.path=all.parquet", f"data.symbol={name}") for name in ("A", "B", "C", "A", "[A,B]")
+    ]
+    assert [verdict_of(foxhunt, *run)["trials_counted"] for run in runs] == [1, 2, 3, 3, 4]
+
+
+def test_a_backtests_seeds_are_tries_for_whatever_comes_after(foxhunt):
+    assert backtest(foxhunt, pd.concat(map(coin_flips, range(60))))["trials_counted"] == 1
+    best = backtest(foxhunt, coin_flips(17))
+    assert (best["trials_counted"], best["effective_trials"]) == (62, pytest.approx(58, abs=4))
+
+
+def test_near_copies_cost_little_and_both_numbers_are_shown(foxhunt):
+    for copy in range(6):
+        verdict = backtest(
+            foxhunt, coin_flips(0).assign(target=lambda own, n=copy: own["target"].mask(own.index % 500 == n, 0))
+        )
+    assert (verdict["trials_counted"], verdict["effective_trials"] < 1.3) == (6, True)
+    assert verdict["p_value"] <= verdict["p_value_if_independent"]
+    assert (
+        "6 so far, this one included; by how alike their returns are, they count as 1."
+        in Path("run5/report.html").read_text()
+    )
+
+
+def test_prices_that_are_adjusted_again_are_the_same_market(foxhunt):
+    factor = np.where(np.arange(4000) < 3900, 0.98, 1)
+    again = replace(
+        BARS, **{name: (getattr(BARS, name) * factor).round(3) for name in ("open", "high", "low", "close")}
+    )
+    assert [counted(foxhunt, f"model.alpha={alpha}") for alpha in (1, 2)] == [1, 2]
+    assert [counted(foxhunt, f"model.alpha={alpha}", bars=again) for alpha in (2, 3)] == [2, 3]
+
+
+def test_the_same_settings_or_decisions_on_more_bars_are_the_same_try(foxhunt):
+    for end in (3800, 3900, 4000):
+        assert counted(foxhunt, "data.extra_features=[signal]", bars=BARS[:end]) == 1
+    assert [backtest(foxhunt, coin_flips(0)[:end], BARS[:end])["trials_counted"] for end in (3900, 4000)] == [2, 2]
+
+
+@pytest.mark.parametrize("changed", [slice(None), slice(3000, None)])
+def test_a_new_or_changed_feature_is_a_new_try(foxhunt, changed):
+    other = BARS.extra["signal"].copy()
+    other[changed] *= -1
+    assert counted(foxhunt) == 1
+    assert counted(foxhunt, "data.extra_features=[signal]") == 2
+    assert counted(foxhunt, "data.extra_features=[signal]", bars=replace(BARS, extra={"signal": other})) == 3
+
+
+def test_a_log_that_is_rewritten_at_the_same_path_is_a_new_try(foxhunt):
+    counts = []
+    for seed in (0, 0, 1):
+        coin_flips(seed).to_parquet("log.parquet")
+        counts.append(counted(foxhunt, "model=iql", "model.log=log.parquet", "seeds=1", *QUICK))
+    assert counts == [1, 1, 2]
+
+
+def test_a_run_that_is_still_going_counts_and_a_database_gives_what_a_search_does(foxhunt, monkeypatch):
+    counted(foxhunt)
+    store, (first,) = Store(Tracking()), tracked_runs()[1]
+    for number, status in enumerate(("RUNNING", "FAILED")):
+        tags = {key: value for key, value in first.data.tags.items() if key != "try.returns"}
+        started = store.start("other", {}, tags | dict.fromkeys(("try.id", "try.settings"), f"{number}/0/1"))
+        store.client.update_run(started.id, status)
+    assert counted(foxhunt) == 2
+    direct = list(scored.scored_tags(store))
+    monkeypatch.setattr(scored, "DATABASES", ())
+    assert (len(direct), list(scored.scored_tags(store))) == (3, direct)

@@ -134,15 +134,12 @@ def unused_actions(table: Table, named: Mapping[str, str]) -> dict[str, str]:
     """By role, the columns that are called like dividends, splits or factors, and that the user has not named."""
     if "factor" in named:
         return {}
-    names = {plain(name): name for name in table.names if name not in named.values()}
-    return {
-        role: names[plain(usual)]
-        for role in ACTIONS
-        for usual in ACTION_NAMES[role]
-        if role not in named
-        and plain(usual) in names
-        and not pa.types.is_nested(table.columns[names[plain(usual)]].type)
-    }
+    kinds = {field.name: field.type for field in table.columns.schema if table.names.count(field.name) == 1}
+    # These are only checked, so one that cannot be read as numbers must not stop the reading.
+    readable = (pa.types.is_floating, pa.types.is_integer, *[pa.types.is_string] * (table.decimal is not None))
+    names = {plain(name): name for name, kind in kinds.items() if any(fits(kind) for fits in readable)}
+    found = {role: names[plain(usual)] for role in ACTIONS for usual in ACTION_NAMES[role] if plain(usual) in names}
+    return {role: name for role, name in found.items() if role not in named and name not in named.values()}
 
 
 def _is_number(table: Table, name: str) -> bool:

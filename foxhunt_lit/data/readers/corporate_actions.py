@@ -84,7 +84,7 @@ def notice_of(jumps: Jumps) -> Notice:
     if jumps.applied:
         text = (
             f"{symbol}: the quoted prices do not jump by the column {column!r}, so applying it makes false moves. If "
-            f"they are adjusted already, leave out data.columns.{role}."
+            f"they are adjusted already, leave out data.columns.{role}. If the column runs the other way, invert it."
         )
         return Notice(f"symbols may be adjusted twice for {column!r}", symbol, text)
     text = (

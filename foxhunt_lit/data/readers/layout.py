@@ -15,7 +15,6 @@ SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": 
 # A run of spaces separates, except between a date and its time of day, or a time and AM or PM.
 SPACING = r"(?<=\S) +(?![ \r\n]|[AP]M\b|\d\d?:\d\d)"
 SUMMING_UP = re.compile(r"\W*(grand )?(totals?|sum|summe|gesamt|average|mean|count|highest|lowest)\b", re.IGNORECASE)
-DATE_HEADINGS = {plain(name) for name in TIMES}
 Rows = Sequence[list[str]]
 
 
@@ -64,10 +63,8 @@ def find_layout(rows: Rows) -> Layout | None:
     """None if no line looks like a header or like data."""
     widths = Counter(len(cells) for cells in rows if _values(cells) > 1)
     header = max(range(len(rows)), key=lambda line: _known(rows[line]) * (_values(rows[line]) < _known(rows[line])))
-    # Tickers may be numbers, so the header of a column for each may have only its first cell to show what it is.
-    dated = [line for line, cells in enumerate(rows) if widths[len(cells)] and plain(cells[0]) in DATE_HEADINGS]
-    if _known(rows[header]) < 2 and dated and _values(rows[dated[0]]):
-        header = dated[0]
+    if _known(rows[header]) < 2 and _heads_numeric_tickers(rows):
+        header = 0
     elif _known(rows[header]) < 2 or _values(rows[header]) >= _known(rows[header]):
         if not widths:
             return None
@@ -105,6 +102,18 @@ def find_layout(rows: Rows) -> Layout | None:
     if not any(names[width:]) and not any(any(cells[len(names) :]) for cells in rows[first:] if len(cells) == width):
         names = (names + [""] * width)[:width]
     return Layout(names, True, symbols, header, first)
+
+
+def _heads_numeric_tickers(rows: Rows) -> bool:
+    """Whether the first line is a heading for the time, and then tickers such as 7203 or 000001."""
+    if len(rows) < 2 or not 1 < len(rows[0]) == len(rows[1]) or any(map(str.isdigit, rows[0][0])):
+        return False
+    tickers = rows[0][1:]
+    return (
+        looks_like_a_time(rows[1][0])
+        and any(map(str.isdigit, tickers))
+        and all(cell.isdigit() or not is_value(cell) for cell in tickers)
+    )
 
 
 def _is_row(cells: list[str]) -> bool:

@@ -224,6 +224,13 @@ def _sound(
             problem = f"{table.place(first)}: {wording.format(*quoted)}."
             fix = " If the price is real, size in contracts: market.contracts=N." if "above zero" in wording else ""
             fix = fix if table.named else " If the columns are in another order, number them: data.columns.low=2."
+    for role in sorted(values.keys() & {"dividend", "split"}):
+        if (lost := bad & (values[role] != 0) & ((values[role] != 1) | (role == "dividend"))).any():
+            row, form = int(lost.argmax()), "new shares for each old one, such as 4" if role == "split" else "cash"
+            raise InputError(
+                f"{problem} Bad rows cannot be dropped, since {table.place(row)} is one and has the {role} "
+                f"{table.value(names[role], row)}.\nCorrect that row. A {role} is written as {form}."
+            )
     if problem and bad_rows == "refuse":
         raise InputError(f"{problem}\nCorrect the row, or pass data.bad_rows=drop to leave such rows out.{fix}")
     if problem:

@@ -41,12 +41,19 @@ def time_columns(table: Table, named: str | None = None) -> list[str]:
     unnamed = [name for name, cell in cells.items() if dates.looks_like_a_time(cell)][:1] or table.names[:1] * (
         table.names[:1] == [""]
     )
-    name = table.require([named] if named else [*(TIMES if table.named else ()), *unnamed], named or "timestamp", fix)
+    # T and DAY are tickers too, so they give way to an index of dates.
+    index = [name for name in table.names if name in ("", "__index_level_0__") and _holds_dates(table, name)]
+    usual = [*TIMES[: TIMES.index("ts")], *index, *TIMES[TIMES.index("ts") :]] if table.named else []
+    name = table.require([named] if named else [*usual, *unnamed], named or "timestamp", fix)
     if not table.named:
         following = table.names[table.names.index(name) + 1 :][:1]
         return [name, *(each for each in following if re.match(r"'\s*\d\d?:\d\d", table.value(each, 0)))]
     clock = table.find(CLOCKS) if name == table.find(DATES) else None
     return [name, clock] if clock else [name]
+
+
+def _holds_dates(table: Table, name: str) -> bool:
+    return table.names.count(name) == 1 and len(table) > 0 and bool(re.match(r"'\d{4}-\d\d-\d\d", table.value(name, 0)))
 
 
 def read_times(table: Table, clock: Clock, names: list[str], series: Ints | None = None) -> tuple[Ints, list[str]]:

@@ -17,7 +17,7 @@ from foxhunt_lit.notices import Notice, a_few
 
 PAIR = re.compile(r"\('(.*)', '(.*)'\)")
 # C, O, V and LOW are tickers as well as names of columns.
-TICKER = re.compile(r"(?!LAST$)[A-Z]{1,4}")
+TICKER = re.compile(r"(?!LAST$)[A-Z]{1,4}|[a-z]")
 VALUES = {plain(name) for role, names in SYNONYMS.items() if role != "symbol" for name in names}
 # What pandas calls an index that has no name.
 INDEX = re.compile(r"|Unnamed: \d+|__index_level_\d+__|index")
