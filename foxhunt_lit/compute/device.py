@@ -75,8 +75,12 @@ def tune_process(device: Device) -> None:
         torch.set_float32_matmul_precision("high")
         return
     _prefer_onednn()
+    keep_freed_memory()
+
+
+def keep_freed_memory() -> None:
+    """By default glibc hands each large freed array back to the kernel, and the next step faults it in again."""
     if platform.libc_ver()[0] == "glibc":
-        # By default glibc hands each freed activation back to the kernel, and the next step faults it in again.
         trim_threshold, mmap_threshold = -1, -3
         libc = ctypes.CDLL(None)
         libc.mallopt(trim_threshold, 2**29)

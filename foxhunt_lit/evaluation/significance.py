@@ -57,12 +57,12 @@ def series_test(series: Floats, blocks: int) -> MeanTest:
     """A test on blocks, with three guards against rules that size their bets by how they are doing.
 
     Doubling down wins each block back, which hides its risk from the blocks but not from the single bars. It also puts
-    that risk into a few bars, which are then all that there is to judge by. And a rule that stops once it is ahead has
+    that risk into a few blocks, which are then all that there is to judge by. And a rule that stops once it is ahead has
     twice the chance of being ahead, by the reflection principle.
     """
     squares = np.square(series / (largest := np.abs(series).max() or 1))
-    total = float(squares.sum())
-    test = mean_test(block_sums(series / largest, blocks), total, total**2 / max(float(squares @ squares), 1.0))
+    total, risks = float(squares.sum()), block_sums(squares, blocks)
+    test = mean_test(block_sums(series / largest, blocks), total, total**2 / max(float(risks @ risks), 1.0))
     stopped = squares[-len(series) // LAST_PART :].sum() < total / LAST_PART**2
     return test._replace(above=min(2 * test.above, 1.0)) if stopped and test is not NO_TEST else test
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from foxhunt_lit.compute.device import keep_freed_memory
 from foxhunt_lit.data.bars import History, Ints
 from foxhunt_lit.data.readers.files import BarFiles
 from foxhunt_lit.errors import InputError
@@ -52,6 +53,7 @@ def backtest(config: Config, given: Iterable[str], decisions_file: Path, out: Pa
     source, market = parse_source(sections.data), build(Market, sections.market, "market")
     tracking = build(Tracking, sections.tracking, "tracking")
     require_unused(out)
+    keep_freed_memory()
     assert isinstance(source, BarFiles)
     history = source.load(any_sign=market.contracts is not None)
     if not history.has_prices:

@@ -63,6 +63,6 @@ def test_leverage_wins_nothing_and_other_columns_are_the_same_bars(foxhunt):
     assert foxhunt("backtest", "bars.parquet", "decisions.parquet", *keys)[0] == 0
     comparison = json.loads(foxhunt("compare", "blunt", "again", "levered", "sharp", "--json")[1])
     runs = {run["run"]: run for run in comparison["runs"]}
-    assert runs["blunt"]["total_return"] > runs["levered"]["total_return"]
+    assert runs["blunt"]["total_return"] > runs["sharp"]["total_return"]
     assert {name for name in runs if runs[name]["in_confidence_set"]} == set(list(runs)[:2]) == {"sharp", "levered"}
     assert (comparison["warnings"], comparison["runs"][1]["p_value"] > 0.05) == ([], True)

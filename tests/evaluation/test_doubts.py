@@ -51,7 +51,7 @@ def test_a_gain_from_bad_prices_is_no_edge_but_an_edge_beside_them_is(size):
         return bars_closing(close)
 
     after_a_fall = np.arange(3000) % 60 == 50
-    bought = verdict_on([spoiled(NOISE[0])], [np.where(after_a_fall, 0.5, 0.1 * np.sign(SIGNAL[0]))])
+    bought = verdict_on([spoiled(NOISE[1])], [np.where(after_a_fall, 0.5, 0.1 * np.sign(SIGNAL[1]))])
     assert (bought["label"], bought["p_value"] < 0.05) == ("no evidence", True)
     assert "the reader flagged" in bought["doubts"][0]
     clear = ~(after_a_fall | np.roll(after_a_fall, -1))

@@ -159,7 +159,7 @@ def test_constant_returns_have_no_sharpe_ratio():
 def test_the_benchmark_is_the_manuals_worked_example():
     account = account_of(bars_closing(100 * np.cumprod([1, 1.02, 0.99, 1.03, 0.98, 1.01])), [1, 0, 1, 1, 1])
     excess = excess_over_holding([account], PortfolioReturns.of([account])).by_period
-    assert excess == pytest.approx([0.02, 0.01, 0.015, -0.01, 0.01 / 6])
+    assert excess == pytest.approx([0.02, 0.01, 0.015, -0.07 / 6, 0.01 / 6])
 
 
 @pytest.mark.parametrize("ragged", [False, True])

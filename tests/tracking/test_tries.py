@@ -169,7 +169,7 @@ def test_a_run_that_is_still_going_counts_and_a_database_gives_what_a_search_doe
     counted(foxhunt)
     store, (first,) = Store(Tracking()), tracked_runs()[1]
     for number, status in enumerate(("RUNNING", "FAILED")):
-        tags = {key: value for key, value in first.data.tags.items() if key != "try.returns"}
+        tags = {key: value for key, value in first.data.tags.items() if key.startswith(("try.", "data."))}
         started = store.start("other", {}, tags | dict.fromkeys(("try.id", "try.settings"), f"{number}/0/1"))
         store.client.update_run(started.id, status)
     assert counted(foxhunt) == 2
