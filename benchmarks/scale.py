@@ -3,22 +3,23 @@
 python -m benchmarks.scale [bars symbols trials runs]
 """
 
+import json
+import sqlite3
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
-from mlflow.entities import Metric, Param
 
 from benchmarks.process import Cost, measure
 from benchmarks.product import TRAIN
 from foxhunt_lit import Synthetic
 from foxhunt_lit.data.bars import FIELDS
-from foxhunt_lit.tracking.address import Tracking, sqlite_uri
-from foxhunt_lit.tracking.store import Store
+from foxhunt_lit.evaluation.alike import sketch
 
 SHORT = ("trainer.max_epochs=2", "seeds=1", "trainer.accelerator=cpu", "tracking.uri=sqlite:///mlflow.db")
 TINY = ("data=synthetic", "data.bars=2000", "folds.count=2", "model.steps_per_epoch=8192")
@@ -46,22 +47,34 @@ def trials(folder: Path, count: int) -> Cost:
 
 
 def runs(folder: Path, count: int) -> Cost:
-    """One more run, which must count all those in the store as tries."""
+    """One more run, which must count all those in the store as tries, and weigh their returns."""
     train(folder, *TINY)
-    store = Store(Tracking(uri=sqlite_uri(folder / "mlflow.db")))
-    (first,) = store.client.search_runs([store.experiment])
-    metrics = [Metric(name, value, 0, 0) for name, value in first.data.metrics.items()]
-    for number in range(1, count):
-        run = store.client.create_run(store.experiment, tags=first.data.tags | {"try.id": f"{number}/0/1"})
-        store.client.log_batch(run.info.run_id, metrics, [Param(*pair) for pair in first.data.params.items()])
-    return train(folder, *TINY, "seed=1")
+    random = np.random.default_rng(0)
+    # MLflow's client would take many minutes to make so many copies.
+    with closing(sqlite3.connect(folder / "mlflow.db")) as store, store:
+        store.execute("CREATE TEMP TABLE copies (id)")
+        store.executemany("INSERT INTO copies VALUES (?)", ((f"{number:032}",) for number in range(1, count)))
+        for table in ("runs", "tags", "params", "metrics", "latest_metrics"):
+            columns = [
+                "id" if name == "run_uuid" else name for _, name, *_ in store.execute(f"PRAGMA table_info({table})")
+            ]
+            store.execute(f"INSERT INTO {table} SELECT {', '.join(columns)} FROM {table}, copies")
+        store.execute("UPDATE tags SET value = run_uuid || '/0/1' WHERE key IN ('try.id', 'try.settings')")
+        time = Synthetic(bars=2000).load().timeline[-800:]
+        store.executemany(
+            "UPDATE tags SET value = ? WHERE key = 'try.returns' AND run_uuid = ?",
+            ((sketch(time, *random.standard_normal((2, 800))), f"{number:032}") for number in range(1, count)),
+        )
+    cost = train(folder, *TINY, "seed=1", "out=last")
+    assert json.loads((folder / "last" / "summary.json").read_text())["verdict"]["trials_counted"] == count + 1
+    return cost
 
 
 JOBS: dict[str, tuple[int, Callable[[Path, int], Cost]]] = {
     "bars": (10_000_000, lambda folder, count: on_a_file(folder, count, 1)),
     "symbols": (50, lambda folder, count: on_a_file(folder, 50_000, count)),
     "trials": (500, trials),
-    "runs": (1000, runs),
+    "runs": (10_000, runs),
 }
 
 

@@ -35,7 +35,9 @@ def count_tries(
     others = [
         tags for tags, bears_on_it in zip(stored, near, strict=True) if bears_on_it or tags.get("try.grid") in grids
     ]
-    return _distinct(own, [*others, *grid], markets)
+    count, sketches = _distinct(own, [*others, *grid], markets)
+    # Whatever a grid varies is a choice, even where the bars end.
+    return max(count, len({tags["try.id"] for tags in grid})), sketches
 
 
 def _distinct(own: Tags, others: Sequence[Tags], markets: "_Markets") -> tuple[int, list[str]]:

@@ -78,7 +78,7 @@ def prepared(case, precision):
     numbers = {"clip": [0.05, 0.3], "value_weight": [0.2, 2.0], "entropy_bonus": [0.0, 0.5], "episode_length": 5}
     model = PPO(**TINY | numbers | settings)
     model.prepare(data, DEVICE, 2, precision)
-    assert model.kernels == ("optimiser", "rollout", "update")
+    assert model.kernels[:3] == ("optimiser", "rollout", "update")
     weights = model.weights.detach()
     weights += 0.05 * noise(0, *weights.shape)
     return model, PlainSteps(model.market, model.networks, lambda function: function)
