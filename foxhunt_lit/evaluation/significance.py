@@ -57,8 +57,8 @@ def series_test(series: Floats, blocks: int) -> MeanTest:
     """A test on blocks, with three guards against rules that size their bets by how they are doing.
 
     Doubling down wins each block back, which hides its risk from the blocks but not from the single bars. It also puts
-    that risk into a few blocks, which are then all that there is to judge by. And a rule that stops once it is ahead has
-    twice the chance of being ahead, by the reflection principle.
+    that risk into a few blocks, which are then all that there is to judge by. And a rule that stops once it is ahead
+    has twice the chance of being ahead, by the reflection principle.
     """
     squares = np.square(series / (largest := np.abs(series).max() or 1))
     total, risks = float(squares.sum()), block_sums(squares, blocks)

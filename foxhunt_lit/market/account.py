@@ -3,16 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from foxhunt_lit.data.bars import Flags, Floats, Ints, iso
-from foxhunt_lit.errors import InputError
+from foxhunt_lit.data.bars import Flags, Floats
 from foxhunt_lit.market.actions import AGGRESSIVE, MARKET, Decisions
-from foxhunt_lit.market.fills import Fill, Tape
-from foxhunt_lit.market.orders import holdings_after, resizes
+from foxhunt_lit.market.fills import Tape
+from foxhunt_lit.market.orders import Choices, Sent, fill_of, holdings_after, send
 from foxhunt_lit.market.panel import Panel
 from foxhunt_lit.market.settlement import Orders, Settled, period_returns, settle_accounts
 
@@ -20,16 +17,6 @@ from foxhunt_lit.market.settlement import Orders, Settled, period_returns, settl
 ENTRIES_TOGETHER = 2**22
 # An order for a smaller share of its position than this is rounding.
 DUST = 1e-12
-
-
-class Choices(NamedTuple):
-    """One seed's decisions by entry. `size` is a target or, `as_weights`, a weight. NaN sends no order."""
-
-    seed: int
-    size: Floats
-    order: np.ndarray
-    urgency: np.ndarray
-    as_weights: bool = False
 
 
 @dataclass(frozen=True)
@@ -100,14 +87,6 @@ class Account:
         return share * np.exp(self.log_equity)[self.panel.period + after] / self.panel.scale
 
 
-class _Sent(NamedTuple):
-    choices: Choices
-    orders: Orders
-    holding: Floats | None
-    """Known in advance for targets, but not for weights."""
-    resized: Flags
-
-
 def run_accounts(tape: Tape, made: Iterable[Decisions]) -> list[Account]:
     """An account for each seed. All of them must have decisions for the same rows."""
     by_seed: dict[int, list[Decisions]] = {}
@@ -136,7 +115,7 @@ def _joined(made: Sequence[Decisions], name: str) -> np.ndarray:
 def trade(panel: Panel, seeds: Sequence[Choices], keep_hours: bool = True) -> list[Account]:
     accounts, together = [], max(ENTRIES_TOGETHER // len(panel), 1)
     for first in range(0, len(seeds), together):
-        sent = [_send(panel, _closing(panel, each, keep_hours)) for each in seeds[first : first + together]]
+        sent = [send(panel, each, keep_hours) for each in seeds[first : first + together]]
         lanes = zip(*(each.orders for each in sent), strict=True)
         orders = Orders(*(np.stack(part) if len(sent) > 1 else part[0][None] for part in lanes))
         settled = settle_accounts(panel, orders, panel.tape.compounds or seeds[0].as_weights)
@@ -163,72 +142,7 @@ def delayed(accounts: Sequence[Account]) -> list[Account]:
     return trade(panel, late)
 
 
-def _closing(panel: Panel, choices: Choices, keep_hours: bool) -> Choices:
-    closing = (panel.tape.closing if keep_hours else panel.tape.outside).cpu().numpy()[panel.row]
-    return (
-        _as_market_orders(choices, closing)._replace(size=np.where(closing, 0.0, choices.size))
-        if closing.any()
-        else choices
-    )
-
-
-def _as_market_orders(choices: Choices, where: Flags) -> Choices:
-    order, urgency = choices.order.copy(), choices.urgency.copy()
-    order[where], urgency[where] = MARKET, AGGRESSIVE
-    return choices._replace(order=order, urgency=urgency)
-
-
-def _fill(panel: Panel, choices: Choices, entries: slice | Ints, side: np.ndarray) -> Fill:
-    parts = (panel.row[entries], side, choices.order[entries], choices.urgency[entries])
-    fill = panel.tape.fill(*(torch.as_tensor(each, device=panel.tape.prices.device) for each in parts))
-    return Fill(*(each.cpu() for each in fill))
-
-
-def _gains(panel: Panel, choices: Choices, needed: Flags, gains: Floats) -> None:
-    """Puts what a sale and a purchase would gain into `gains`, at least where that is `needed`."""
-    for piece in panel.pieces():
-        if count := np.count_nonzero(needed[piece]):
-            own = piece if 2 * count > len(needed[piece]) else piece.start + np.flatnonzero(needed[piece])
-            fill = _fill(panel, choices, own, np.array([[-1], [1]]))
-            gains[:, own] = torch.where(fill.filled, fill.gain, torch.nan).numpy()
-
-
-def _send(panel: Panel, choices: Choices) -> _Sent:
-    gains, resized = np.full((2, len(panel)), np.nan), np.zeros(len(panel), bool)
-    if choices.as_weights:
-        _gains(panel, choices, ~np.isnan(choices.size), gains)
-        return _Sent(choices, Orders(_in_tape_units(panel, choices.size), *gains), None, resized)
-
-    # A market order in an ordinary bar is sure to fill, so it is priced only once it is known to change the holding.
-    sent = ~np.isnan(choices.size)
-    sure = sent & (choices.order == MARKET) & panel.tape.fills_any_market_order.cpu().numpy()[panel.row]
-    _gains(panel, choices, sent & ~sure, gains)
-    holding = holdings_after(choices.size, sure | ~np.isnan(gains[0]), sure | ~np.isnan(gains[1]), panel.first)
-    held = panel.before(holding)
-    if (panel.lineup != panel.before(panel.lineup))[held != 0].any():
-        own_order = sent & (choices.size != held)
-        free = panel.tape.fills_any_market_order.cpu().numpy()[panel.row] & (~own_order | (choices.order == MARKET))
-        resized = resizes(*map(torch.from_numpy, (panel.lineup, panel.slot, held == 0, free))).numpy()
-        choices = _as_market_orders(choices, resized & ~own_order)
-    _gains(panel, choices, resized | (sure & (holding != held)), gains)
-    # An order trades on its own side only, even if the position has drifted past its target.
-    gains[0, (holding >= held) & ~resized] = gains[1, (holding <= held) & ~resized] = np.nan
-    return _Sent(choices, Orders(holding * panel.allocation, *gains), holding, resized)
-
-
-def _in_tape_units(panel: Panel, weight: Floats) -> Floats:
-    """In contract sizing, a weight asks for as many contracts as are worth that share of the equity."""
-    if panel.tape.compounds:
-        return weight
-    worth = panel.tape.notional.cpu().numpy()[panel.row - 1]
-    if (worthless := np.flatnonzero((worth == 0) & (np.abs(weight) > 0))).size:
-        symbol = panel.history.symbols[panel.symbols[panel.slot[worthless[0]]]].symbol
-        time = panel.history.timeline[panel.history.moments[panel.row[worthless[0]] - 1]]
-        raise InputError(f"{symbol} closes at zero at {iso(time)}, so no weight can be held in it.\nUse targets.")
-    return weight / np.where(worth == 0, 1, worth)
-
-
-def _account(panel: Panel, sent: _Sent, settled: Settled) -> Account:
+def _account(panel: Panel, sent: Sent, settled: Settled) -> Account:
     tape, choices, (by_moment, held, position) = panel.tape, sent.choices, settled
     returns = period_returns(panel, by_moment)
     if len(returns) < len(by_moment):
@@ -247,7 +161,7 @@ def _account(panel: Panel, sent: _Sent, settled: Settled) -> Account:
         paid[own], turnover[own], price[own] = before * move[row] - pnl[own], np.abs(position[own] - before), np.nan
         position[own] *= growth[row]
         if side[own].any():
-            fill = _fill(panel, choices, own, side[own])
+            fill = fill_of(panel, choices, own, side[own])
             pnl[own] += turnover[own] * fill.gain.numpy()
             paid[own] += turnover[own] * fill.cost.numpy()
             price[own] = np.where(side[own], fill.price.numpy() / factor[row], np.nan)
@@ -277,7 +191,7 @@ def _account(panel: Panel, sent: _Sent, settled: Settled) -> Account:
     )
 
 
-def _outcomes(panel: Panel, sent: _Sent, held: Floats, after: Floats) -> tuple[np.ndarray, Floats, Flags]:
+def _outcomes(panel: Panel, sent: Sent, held: Floats, after: Floats) -> tuple[np.ndarray, Floats, Flags]:
     """The side that filled or 0, the holding, and which orders did not fill."""
     size, (_, sell_gain, buy_gain) = sent.choices.size, sent.orders
     side, unfilled = np.empty(len(panel), np.int8), np.empty(len(panel), bool)

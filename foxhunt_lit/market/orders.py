@@ -1,11 +1,103 @@
-"""From targets to orders: what is held after each bar, and when a position is resized to a new allocation."""
+"""From decisions to orders: what each would gain, what is held afterwards, and when a position is resized."""
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from foxhunt_lit.data.bars import Flags, Floats, Ints
+from foxhunt_lit.data.bars import Flags, Floats, Ints, iso
+from foxhunt_lit.errors import InputError
+from foxhunt_lit.market.actions import AGGRESSIVE, MARKET
+from foxhunt_lit.market.fills import Fill
+from foxhunt_lit.market.panel import Panel
 from foxhunt_lit.market.scan import scan
+from foxhunt_lit.market.settlement import Orders
+
+
+class Choices(NamedTuple):
+    """One seed's decisions by entry. `size` is a target or, `as_weights`, a weight. NaN sends no order."""
+
+    seed: int
+    size: Floats
+    order: np.ndarray
+    urgency: np.ndarray
+    as_weights: bool = False
+
+
+class Sent(NamedTuple):
+    choices: Choices
+    orders: Orders
+    holding: Floats | None
+    """Known in advance for targets, but not for weights."""
+    resized: Flags
+
+
+def send(panel: Panel, choices: Choices, keep_hours: bool) -> Sent:
+    """All about one seed's orders that does not depend on its equity."""
+    choices = _closing(panel, choices, keep_hours)
+    gains, resized = np.full((2, len(panel)), np.nan), np.zeros(len(panel), bool)
+    if choices.as_weights:
+        _gains(panel, choices, ~np.isnan(choices.size), gains)
+        return Sent(choices, Orders(_in_tape_units(panel, choices.size), *gains), None, resized)
+
+    # A market order in an ordinary bar is sure to fill, so it is priced only once it is known to change the holding.
+    sent = ~np.isnan(choices.size)
+    sure = sent & (choices.order == MARKET) & panel.tape.fills_any_market_order.cpu().numpy()[panel.row]
+    _gains(panel, choices, sent & ~sure, gains)
+    holding = holdings_after(choices.size, sure | ~np.isnan(gains[0]), sure | ~np.isnan(gains[1]), panel.first)
+    held = panel.before(holding)
+    if (panel.lineup != panel.before(panel.lineup))[held != 0].any():
+        own_order = sent & (choices.size != held)
+        free = panel.tape.fills_any_market_order.cpu().numpy()[panel.row] & (~own_order | (choices.order == MARKET))
+        resized = resizes(*map(torch.from_numpy, (panel.lineup, panel.slot, held == 0, free))).numpy()
+        choices = _as_market_orders(choices, resized & ~own_order)
+    _gains(panel, choices, resized | (sure & (holding != held)), gains)
+    # An order trades on its own side only, even if the position has drifted past its target.
+    gains[0, (holding >= held) & ~resized] = gains[1, (holding <= held) & ~resized] = np.nan
+    return Sent(choices, Orders(holding * panel.allocation, *gains), holding, resized)
+
+
+def _closing(panel: Panel, choices: Choices, keep_hours: bool) -> Choices:
+    closing = (panel.tape.closing if keep_hours else panel.tape.outside).cpu().numpy()[panel.row]
+    return (
+        _as_market_orders(choices, closing)._replace(size=np.where(closing, 0.0, choices.size))
+        if closing.any()
+        else choices
+    )
+
+
+def _as_market_orders(choices: Choices, where: Flags) -> Choices:
+    order, urgency = choices.order.copy(), choices.urgency.copy()
+    order[where], urgency[where] = MARKET, AGGRESSIVE
+    return choices._replace(order=order, urgency=urgency)
+
+
+def fill_of(panel: Panel, choices: Choices, entries: slice | Ints, side: np.ndarray) -> Fill:
+    parts = (panel.row[entries], side, choices.order[entries], choices.urgency[entries])
+    fill = panel.tape.fill(*(torch.as_tensor(each, device=panel.tape.prices.device) for each in parts))
+    return Fill(*(each.cpu() for each in fill))
+
+
+def _gains(panel: Panel, choices: Choices, needed: Flags, gains: Floats) -> None:
+    """Puts what a sale and a purchase would gain into `gains`, at least where that is `needed`."""
+    for piece in panel.pieces():
+        if count := np.count_nonzero(needed[piece]):
+            own = piece if 2 * count > len(needed[piece]) else piece.start + np.flatnonzero(needed[piece])
+            fill = fill_of(panel, choices, own, np.array([[-1], [1]]))
+            gains[:, own] = torch.where(fill.filled, fill.gain, torch.nan).numpy()
+
+
+def _in_tape_units(panel: Panel, weight: Floats) -> Floats:
+    """In contract sizing, a weight asks for as many contracts as are worth that share of the equity."""
+    if panel.tape.compounds:
+        return weight
+    worth = panel.tape.notional.cpu().numpy()[panel.row - 1]
+    if (worthless := np.flatnonzero((worth == 0) & (np.abs(weight) > 0))).size:
+        symbol = panel.history.symbols[panel.symbols[panel.slot[worthless[0]]]].symbol
+        time = panel.history.timeline[panel.history.moments[panel.row[worthless[0]] - 1]]
+        raise InputError(f"{symbol} closes at zero at {iso(time)}, so no weight can be held in it.\nUse targets.")
+    return weight / np.where(worth == 0, 1, worth)
 
 
 def holdings_after(target: Floats, sells: Flags, buys: Flags, first: Ints) -> Floats:

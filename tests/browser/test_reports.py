@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from foxhunt_lit import Synthetic
-from tests.making import QUICK, STUDY, bars_closing, read_run, table_of
+from tests.making import QUICK, STUDY, bars_closing, long_frame, read_run, table_of, walk_frame
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 ODD = "<a href='x'>A&B</a></script><b>"
@@ -97,3 +97,18 @@ def test_a_million_bars_stay_under_ten_megabytes(foxhunt, opened):
     assert foxhunt("backtest", "bars.parquet", "d.pq", "--out", "run")[0] == 0
     assert Path("run/report.html").stat().st_size < 10**7
     assert "Drawdown" in titles(opened("run/report.html"))
+
+
+def test_500_symbols_with_every_kind_of_warning_leave_the_first_chart_on_the_screen(foxhunt, opened):
+    frame = walk_frame(200).drop(walk_frame(200).index[60:100])
+    frame.iloc[20:, :4] *= 2
+    frame.iloc[120, 4] = 0
+    bars = long_frame({f"S{number}": frame[::-1] for number in range(500)})
+    bars.to_parquet("bars.parquet")
+    bars[["date", "symbol"]].assign(weight=0.001).to_parquet("mine.parquet")
+    status, _, error = foxhunt("backtest", "bars.parquet", "mine.parquet", "--out", "run", "market.half_spread_bps=0")
+    assert (status, error.count("warning: 500 symbols"), len(error.splitlines())) == (0, 5, 6)
+    page = opened("run/report.html")
+    first = page.locator(".chart").first.bounding_box()
+    assert first["y"] + first["height"] < page.viewport_size["height"]
+    assert page.locator(".warning").count() == 5

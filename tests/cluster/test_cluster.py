@@ -5,10 +5,11 @@ from urllib.parse import urlsplit
 
 import optuna
 import psutil
+import psycopg
 import pytest
 from mlflow import MlflowClient
 
-from tests.making import STUDY, TRAIN, read_study, states_of, wait_until
+from tests.making import STUDY, TRAIN, read_run, read_study, states_of, wait_until
 
 
 @pytest.fixture
@@ -97,3 +98,14 @@ def test_a_wrong_password_is_refused_and_not_shown(start, postgres, tmp_path):
     output = (tmp_path / "laptop/output.txt").read_text()
     assert "authentication failed" in output
     assert "mistyped" not in output
+
+
+def test_tries_are_counted_in_a_store_on_postgresql(foxhunt, postgres):
+    with psycopg.connect(postgres, autocommit=True) as database:
+        database.execute("CREATE DATABASE tracking")
+    uri = postgres.replace("postgresql:", "postgresql+psycopg:").replace("/postgres", "/tracking")
+    for number in (1, 2):
+        keys = ["data=synthetic", "data.bars=1200", f"model.alpha={number}", f"tracking.uri={uri}", f"out=run{number}"]
+        status, _, error = foxhunt("train", "model=linear", *keys)
+        assert status == 0, error
+        assert read_run(f"run{number}")[0]["verdict"]["trials_counted"] == number

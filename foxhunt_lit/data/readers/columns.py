@@ -95,8 +95,8 @@ def find_columns(table: Table, named: Mapping[str, str], times: list[str], has_e
         return Columns("bars", others, notices=notices, prices="none")
     else:
         fix = (
-            "Name it with data.columns.close=NAME. To forecast a series that has no prices, list its column in "
-            "data.extra_features and set model.target to it."
+            "Name it with data.columns.close=NAME. If each column is a ticker's closes, remove any that holds text. To "
+            "forecast a series that has no prices, list its column in data.extra_features and set model.target to it."
         )
         values = {"close": table.require(SYNONYMS["close"], "close", fix)}
 

@@ -26,7 +26,7 @@ def run_report(summary: Summary, tables: Tables, title: str | None = None, more:
     sections = [*_result(summary, tables), *more, *_trading(summary, tables)]
     sections += [*forecast_sections(summary, tables), *_training(summary, tables)]
     title = title or f"{summary['model']} on {summary['data']['name']}"
-    return page(title, wording.headline(verdict), verdict["reason"], warnings, sections, verdict.get("doubts", ()))
+    return page(title, verdict["label"], verdict["reason"], warnings, sections, verdict.get("doubts", ()))
 
 
 def _result(summary: Summary, tables: Tables) -> Iterator[Section]:
