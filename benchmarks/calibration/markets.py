@@ -8,7 +8,7 @@ from foxhunt_lit import Market
 from foxhunt_lit.data.bars import DAY, Bars, Floats, History
 
 DAYS, VOLATILITY, LIMIT, TICK = 1250, 0.012, 0.05, 0.25
-KINDS = ("no drift", "drift by symbol", "common factor", "fat tails", "listings", "bounce", "price limits")
+KINDS = ("no drift", "drift by symbol", "common factor", "fat tails", "listings", "universe", "bounce", "price limits")
 TIME = int(np.datetime64("2015-01-05", "ns").astype(np.int64)) + DAY * (np.arange(DAYS) + np.arange(DAYS) // 5 * 2)
 FREE = Market(fee_bps=0, maker_fee_bps=0, half_spread_bps=0, slippage_bps=0, tick_size=0)
 
@@ -60,6 +60,10 @@ def sample(kind: str, symbols: int, random: np.random.Generator, noise: Floats |
         )
     prices = zip(open_, np.maximum(open_, close), np.minimum(open_, close), close, strict=True)
     whole = [Bars("", TIME, o, h, low, c, np.ones(DAYS)) for o, h, low, c in prices]
+    if kind == "universe":
+        # A symbol leaves for good once it is up by 60%, and the column stops before the prices do.
+        members = (np.maximum.accumulate(close, 1) < 160) & (np.arange(DAYS) < 0.8 * DAYS)
+        whole = [replace(own, universe=member) for own, member in zip(whole, members, strict=True)]
     bars = tuple(
         replace(own[life], symbol=f"S{index}") for index, (own, life) in enumerate(zip(whole, days, strict=True))
     )

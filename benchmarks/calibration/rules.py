@@ -61,9 +61,24 @@ def quit_while_ahead(close: Floats) -> Floats:
     return target * (np.maximum.accumulate(made, 1) < 0.4)
 
 
+def yearly_dips(close: Floats) -> Floats:
+    """Once a year, goes long of what fell in the last one, and flat in the rest."""
+    return np.where(close <= _ago(close, 250), 1.0, 0.0)[:, np.arange(close.shape[1]) // 250 * 250]
+
+
 RULES: dict[str, Rule] = {
     rule.__name__.replace("_", " "): rule
-    for rule in (dip_buyer, trend, reversal, grid, doubling_down, late_entry, volatility_timing, quit_while_ahead)
+    for rule in (
+        dip_buyer,
+        trend,
+        reversal,
+        grid,
+        doubling_down,
+        late_entry,
+        volatility_timing,
+        quit_while_ahead,
+        yearly_dips,
+    )
 }
 
 

@@ -168,9 +168,12 @@ def comparison_grid(comparison: Summary) -> Grid:
 
 def comparison_lines(comparison: Summary) -> list[Line]:
     kept = [run["run"] for run in comparison["runs"] if run["in_confidence_set"]]
-    finding = f"{', '.join(kept)} cannot be told apart" if len(kept) > 1 else f"{kept[0]} earned more than the rest"
+    finding = f"{', '.join(kept)} cannot be told apart" if len(kept) > 1 else f"{kept[0]} did better than the rest"
+    finding = f"at equal risk, {finding}, at 5%. Being the best of these is not an edge."
+    if all(run["total_return"] == -1 for run in comparison["runs"]):
+        finding = "every one of these runs lost everything."
     period = " to ".join(comparison[end][:16].replace("T", " ") for end in ("first_ts", "last_ts"))
     return [
-        ("finding", f"at equal risk, {finding}, at 5%. Being the best of these is not an edge."),
+        ("finding", finding),
         ("period", f"{period} UTC"),
     ]

@@ -36,17 +36,23 @@ def _flagged(evidence: Evidence, level: float) -> Iterator[Doubt]:
     if not (entries := np.flatnonzero(suspect[panel.row] | suspect[panel.row - 1])).size:
         return
     parts = evidence.whole.by_entry(evidence.accounts, "pnl", entries), evidence.excess.by_entry[entries]
+    shares, flagged = (
+        [],
+        f"the {np.count_nonzero(suspect[panel.row]):,} bars that the reader flagged as jumps, spikes or splits",
+    )
     for whole, part in zip((evidence.whole.net, evidence.excess.by_period), parts, strict=True):
         rest = whole - np.bincount(panel.period[entries], part, len(whole))
-        if part.sum() > GONE["flagged"] * whole.sum() and series_test(rest, evidence.blocks).above >= level:
+        shares.append(part.sum() / whole.sum())
+        if shares[-1] > GONE["flagged"] and series_test(rest, evidence.blocks).above >= level:
             worst = entries[part.argmax()]
             where = f"{_symbol(panel, panel.slot[worst])} at {iso(panel.period_time[panel.period[worst]])}"
-            yield Doubt(
-                f"the gain goes once the {np.count_nonzero(suspect[panel.row]):,} bars that the reader flagged as "
-                f"jumps, spikes or splits are left out. The largest part is from {where}. Check those prices.",
-                rules_out=True,
-            )
+            text = f"the gain goes once {flagged} are left out. The largest part is from {where}. Check those prices."
+            yield Doubt(text, rules_out=True)
             return
+    if max(shares) > GONE["flagged"]:
+        yield Doubt(
+            f"{max(shares):.0%} of the gain comes from {flagged}. Check those prices, and for others like them."
+        )
 
 
 def _late(evidence: Evidence, late: Evidence, level: float) -> Iterator[Doubt]:
@@ -59,10 +65,11 @@ def _late(evidence: Evidence, late: Evidence, level: float) -> Iterator[Doubt]:
             f"{left}.",
             rules_out=True,
         )
-    if kept < 1 - GONE["stale"] and (correlation := _stale_correlation(panel)):
+    if kept < 1 - GONE["stale"] and (correlation := _autocorrelation(panel)):
+        cause = "stale or smoothed prices" if correlation > 0 else "a bid-ask bounce or bad prints"
         yield Doubt(
-            f"returns have an autocorrelation of {correlation:.2f}, as stale or smoothed prices do, and a bar later "
-            f"{left}. Check that these prices could really be traded."
+            f"returns have an autocorrelation of {correlation:.2f}, as with {cause}, and a bar later {left}. "
+            "Check that these prices could really be traded."
         )
 
 
@@ -74,18 +81,17 @@ def _standard_moves(panel: Panel) -> Floats:
     return move.clip(-5, 5, out=move)
 
 
-def _stale_correlation(panel: Panel) -> float | None:
-    """Of each bar's return with the one before, if it is clearly above zero."""
+def _autocorrelation(panel: Panel) -> float | None:
+    """Of each bar's return with the one before, if it is clearly not zero."""
     move = _standard_moves(panel)
     products = panel.by_period(move * panel.before(move))
     correlation = float(products.sum() / max(move @ move, 1.0))
-    return (
-        correlation if correlation > STALE_CORRELATION and products.sum() > STALE_T * np.linalg.norm(products) else None
-    )
+    clear = abs(correlation) > STALE_CORRELATION and abs(products.sum()) > STALE_T * np.linalg.norm(products)
+    return correlation if clear else None
 
 
 def _columns(evidence: Evidence) -> Iterator[Doubt]:
-    """A column carries the gain if the part of the positions that it, or its change, explains would earn much of it."""
+    """A column carries the gain if the part of the positions that some form of it explains would earn much of it."""
     panel = evidence.accounts[0].panel
     if not (names := list(panel.history.symbols[0].extra)):
         return
@@ -100,13 +106,14 @@ def _columns(evidence: Evidence) -> Iterator[Doubt]:
     position, before, after = position[entries + 2], move[entries], move[entries + lag]
     if (gain := position @ after) <= 0:
         return
-    found = []
+    found, close = [], panel.history.column("close")[panel.row[entries]]
     for name in names:
         column = np.concatenate([bars.extra[name] for bars in panel.history.symbols])
         level = column[panel.row[entries]]
-        forms = {"It": level, "Its change": level - column[panel.row[entries] - 1]}
+        change = level - column[panel.row[entries] - 1]
+        forms = {"It": level, "Its change": change, "Its ratio to the close": level / np.where(close == 0, 1, close)}
         shares = {form: _explained(position, values) @ after / gain for form, values in forms.items()}
-        form = "It" if shares["It"] > min(COLUMN_SHARE, shares["Its change"]) else "Its change"
+        form = max(shares, key=lambda form: shares[form] + COLUMN_SHARE * (form == "It"))
         past, future = (_correlation(forms[form], each) for each in (before, after))
         found.append((float(shares[form]), name, form, past, future))
     for share, name, form, past, future in sorted(found, reverse=True)[:MOST_COLUMNS_NAMED]:

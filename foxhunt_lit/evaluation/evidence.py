@@ -12,6 +12,9 @@ from foxhunt_lit.evaluation.metrics import PortfolioReturns
 from foxhunt_lit.evaluation.significance import FEWEST_BLOCKS, NO_TEST, MeanTest
 from foxhunt_lit.market.account import Account
 
+# A panel that is rebalanced seldom can still be judged, if many of its positions change.
+FEWEST_DATES, FEWEST_CHANGES = 4, 50
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -32,7 +35,8 @@ class Evidence:
         active_blocks = int(np.count_nonzero(significance.block_sums(active, blocks)))
         excess = excess_over_holding(accounts, whole)
         # A position that is hardly ever changed is holding, whatever small difference from the benchmark it shows.
-        over_holding = significance.series_test(excess.by_period, blocks) if active_blocks >= FEWEST_BLOCKS else NO_TEST
+        timed = active_blocks >= FEWEST_BLOCKS or (active_blocks >= FEWEST_DATES and active[1:].sum() >= FEWEST_CHANGES)
+        over_holding = significance.series_test(excess.by_period, blocks) if timed else NO_TEST
         net = significance.series_test(whole.net, blocks)
         return Evidence(accounts, whole, excess, holding_time, blocks, active_blocks, net, over_holding)
 

@@ -32,8 +32,10 @@ def excess_over_holding(accounts: Sequence[Account], whole: PortfolioReturns) ->
     delisted = np.zeros(len(panel))
     delisted[panel.ends] = panel.tape.delisting(panel.row[panel.ends])[0]
     excess, leaves = np.empty(len(panel)), len(panel.ends) > 0 or outside.any()
-    # By period: the changes in what is owed, in what of that the symbols hold and in their number; and their returns.
-    totals = np.zeros((4, count + 1))
+    # By period, the changes in what is owed and in what of that the symbols hold themselves. Then, for the symbols that
+    # are present and for all that are listed, the changes in their number, and their summed returns.
+    owing_by_period, held_by_period = np.zeros((2, count + 1))
+    numbers, returns = np.zeros((2, 2, count + 1))
 
     for own, first in _whole_symbols(panel):
         row, period = panel.row[own], panel.period[own]
@@ -49,17 +51,23 @@ def excess_over_holding(accounts: Sequence[Account], whole: PortfolioReturns) ->
         held = (mean + owed) * (present > 0)
         excess[own] = pnl - held * (earns.take(2 * row + (held > 0)) + delisted[own])
         if leaves:
-            totals[0] += np.bincount(period + 1, owing, count + 1)
-            for total, amount in ((totals[1], owed * (present > 0)), (totals[2], 1.0 * (present > 0))):
-                total += np.bincount(period + 1 - elapsed, amount, count + 1) - np.bincount(
-                    period + 1, amount, count + 1
-                )
-            totals[3] += np.bincount(period, earns.take(2 * row + 1) * (present > 0), count + 1)
+            owing_by_period += np.bincount(period + 1, owing, count + 1)
+            held_by_period += _changes(owed * (present > 0), period, elapsed, count)
+            for index, among in enumerate((1.0 * (present > 0), np.ones(len(row)))):
+                numbers[index] += _changes(among, period, elapsed, count)
+                returns[index] += np.bincount(period, earns.take(2 * row + 1) * among, count + 1)
 
-    # When a symbol will end or leave is not known in advance. What is still owed for it is held in the others.
-    owed, held, symbols = totals[:3, :-1].cumsum(1)
-    pooled = (owed - held) * totals[3, :-1] / symbols.round().clip(min=1)
-    return Excess(excess, panel.by_period(excess) - pooled)
+    # When a symbol will end or leave is not known in advance. What is still owed for it is held in the others or, if
+    # the universe is empty, in all that are listed.
+    numbers = numbers.cumsum(1).round()
+    means = returns / numbers.clip(min=1)
+    pooled = (owing_by_period - held_by_period).cumsum() * np.where(numbers[0] > 0, means[0], means[1])
+    return Excess(excess, panel.by_period(excess) - pooled[:-1])
+
+
+def _changes(amount: Floats, period: np.ndarray, elapsed: np.ndarray, count: int) -> np.ndarray:
+    """Whose running total has each entry's amount in every period from its symbol's bar before up to its own."""
+    return np.bincount(period + 1 - elapsed, amount, count + 1) - np.bincount(period + 1, amount, count + 1)
 
 
 def _whole_symbols(panel: Panel) -> Iterator[tuple[slice, Ints]]:

@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from foxhunt_lit.evaluation.evidence import Evidence
 
 Verdict = Mapping[str, Any]
-# A test that cannot rule out this annual Sharpe ratio is too short to say that nothing is there.
+# A test that cannot rule out this annual Sharpe ratio is too short to say much. It takes half of it to say
+# that nothing is there.
 WORTH_HAVING = 1.0
 
 
@@ -42,7 +43,7 @@ def reason(verdict: Verdict, evidence: "Evidence") -> str:
     if ruined:
         return "it lost everything." if ruined == len(evidence.accounts) else "some of its seeds lost everything."
     if verdict["label"] == "loses":
-        cause = ", although it gains before costs" if (whole.net + whole.cost).sum() > 0 else ""
+        cause = ", although it gains before costs" if (whole.net + whole.cost).sum() > 0.01 * whole.cost.sum() else ""
         return f"its net loss is more than bad luck would explain ({p_text(verdict['p_value_of_loss'])}){cause}."
     if verdict["label"] == "edge":
         p_value = p_text(verdict["p_value"])
@@ -62,14 +63,19 @@ def reason(verdict: Verdict, evidence: "Evidence") -> str:
 def _failed_test(verdict: Verdict, evidence: "Evidence") -> str:
     length = duration(verdict["years"])
     if verdict["blocks"] < FEWEST_BLOCKS:
-        return f"the test is too short to tell, with only {len(evidence.whole.net):,} bars."
+        bars = len(evidence.whole.net)
+        return f"the test is too short to tell, with only {bars:,} {'bar' if bars == 1 else 'bars'}."
     if verdict["t_net"] is None:
         return f"it was in the market in too few separate stretches of time to tell.{_wait(verdict)}"
+    if verdict["sharpe_interval"] is None:
+        return "its returns do not vary, so there is nothing to test. No traded price behaves like that."
+    if not evidence.gained and verdict["p_value_of_gain"] < LEVEL:
+        return "its average bar gains, but its positions are so large that compounding turned that into a loss."
     if not evidence.gained or verdict["p_value_of_gain"] >= LEVEL:
         failure = "it made no gain after costs"
         if evidence.gained:
             failure = f"its gain after costs could be luck ({p_text(verdict['p_value_of_gain'])})"
-        most, what = (verdict["sharpe_interval"] or [0, 0])[1], "true Sharpe ratio"
+        most, what = verdict["sharpe_interval"][1], "true Sharpe ratio"
     elif verdict["t_over_average_exposure"] is None:
         return "it gained, but it changed its positions too seldom for that to be told from just holding them."
     else:
@@ -82,6 +88,9 @@ def _failed_test(verdict: Verdict, evidence: "Evidence") -> str:
     if most > WORTH_HAVING:
         short = f"A test of {length} is too short to tell: its {what} could be as high as {most:.1f}."
         return f"{failure}. {short}{_wait(verdict)}"
+    if most > WORTH_HAVING / 2:
+        modest = f"A test of {length} rules out a large edge, but is too short to tell a modest one from none"
+        return f"{failure}. {modest}: its {what} is most likely under {most:.2f}.{_wait(verdict)}"
     bound = f"under {most:.2f}" if most > 0.005 else "not above zero"
     return f"{failure}. Over {length} there is little or nothing to find: its {what} is most likely {bound}."
 

@@ -139,11 +139,12 @@ def verdict_lines(verdict: Summary) -> list[Line]:
 def evidence_lines(summary: Summary) -> Iterator[Line]:
     """What stands behind the verdict. Those from earlier releases lack the keys that are looked up with `get`."""
     verdict = summary["verdict"]
-    if verdict.get("p_value_of_gain") is not None and verdict["t_net"] is not None:
-        yield (
-            "tests",
-            f"{_test('gain after costs', verdict['t_net'], verdict['p_value_of_gain'])}; {_over_holding(verdict)}",
-        )
+    if "p_value_of_gain" in verdict and verdict["t_net"] is not None:
+        if verdict["label"] == "loses" and verdict["t_net"] < 0:
+            yield "tests", _test("loss after costs", verdict["t_net"], verdict["p_value_of_loss"])
+        else:
+            gain = _test("gain after costs", verdict["t_net"], verdict["p_value_of_gain"])
+            yield "tests", f"{gain}; {_over_holding(verdict)}"
     if interval := verdict["sharpe_interval"]:
         yield (
             "sharpe",

@@ -45,6 +45,7 @@ class Recogniser:
 
     def _prepare(self) -> Ints:
         history = self._history
+        self._half_gap = np.array([[bars.usual_gap / 2] for bars in history.symbols])
         self._stride = len(history.timeline) * np.arange(len(history.symbols))
         self._open, self._low, self._high = (
             np.concatenate([_as_quoted(bars, getattr(bars, name)) for bars in history.symbols], dtype=np.float32)
@@ -74,10 +75,15 @@ class Recogniser:
         level = self._open[self._first]
         same_level = between & (np.abs(np.interp(began[:, 0], time, price) - level) <= NEARBY * np.abs(level))
 
-        both = (stamp == time)[:, 1:] & (stamp == time)[:, :-1]
+        # A vendor may stamp the same bar some hours later or sooner.
+        following = (latest + 1).clip(max=last)
+        ahead = np.abs(history.timeline[history.moments[following]] - time)
+        nearest = np.where(ahead < np.abs(time - stamp), following, latest)
+        close_by = np.minimum(ahead, np.abs(time - stamp)) < self._half_gap
+        both = close_by[:, 1:] & close_by[:, :-1]
         with np.errstate(all="ignore"):
             moves = np.diff(np.log(price))
             usual = np.median(np.abs(moves)) if len(moves) else 0.0
-            alike = both & (np.abs(np.diff(np.log(self._open[latest])) - moves) < SAME_MOVE * usual)
+            alike = both & (np.abs(np.diff(np.log(self._open[nearest])) - moves) < SAME_MOVE * usual)
         same_moves = alike.sum(1) >= np.maximum(SAME_MOVES * both.sum(1), FEWEST_MOVES)
         return np.flatnonzero(same_prices | same_level | same_moves)

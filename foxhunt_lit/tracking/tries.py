@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 
@@ -10,8 +10,11 @@ from foxhunt_lit.data.bars import History, from_iso
 from foxhunt_lit.tracking.landmarks import AGREEMENT, Recogniser
 from foxhunt_lit.tracking.scored import scored_tags
 from foxhunt_lit.tracking.store import Store, whole_value
+from foxhunt_lit.tracking.try_tags import same_contents, symbols_tag
 
 Tags = Mapping[str, str]
+# A stored run is compared with this many earlier tries that had its settings, which keeps the count quick.
+MOST_COMPARED = 20
 
 
 def count_tries(
@@ -36,38 +39,45 @@ def count_tries(
         tags for tags, bears_on_it in zip(stored, near, strict=True) if bears_on_it or tags.get("try.grid") in grids
     ]
     count, sketches = _distinct(own, [*others, *grid], markets)
+    members: dict[str | None, set[str]] = defaultdict(set, {None: {tags["try.id"] for tags in grid}})
+    for tags in (tags for tags in others if "try.grid" in tags):
+        members[tags["try.grid"]].add(tags["try.id"])
     # Whatever a grid varies is a choice, even where the bars end.
-    return max(count, len({tags["try.id"] for tags in grid})), sketches
+    return max(count, *map(len, members.values())), sketches
 
 
 def _distinct(own: Tags, others: Sequence[Tags], markets: "_Markets") -> tuple[int, list[str]]:
-    """The same settings on the same market are one try, unless their contents differ on one stretch of bars."""
+    """`others` are oldest first. The same settings on the same market are one try, if each repeats an earlier run."""
     # Runs from earlier releases have only an id, which is enough to know one that has been run again since.
     by_id = {tags["try.id"]: tags for tags in (*others, own) if "try.settings" in tags}
-    groups: dict[Hashable, dict[Hashable, dict[str, Tags]]] = defaultdict(lambda: defaultdict(dict))
+    groups: dict[Hashable, list[list[Tags]]] = defaultdict(list)
     for tags in (*others, own):
-        tags = tags if "try.settings" in tags else by_id.get(tags["try.id"], tags)
-        key: Hashable = (tags["try.settings"], markets.name(tags)) if "try.settings" in tags else tags["try.id"]
-        versions, contents = groups[key][tags.get("data.first_ts"), tags["data.last_ts"]], tags.get("try.contents", "")
-        if tags is own or "try.returns" not in versions.get(contents, ()):
-            versions[contents] = tags
+        tags = tags if "try.settings" in tags else dict(by_id.get(tags["try.id"], tags))
+        tries = groups[(tags["try.settings"], markets.name(tags)) if "try.settings" in tags else tags["try.id"]]
+        if runs := next(
+            (runs for runs in reversed(tries if tags is own else tries[-MOST_COMPARED:]) if _repeats(tags, runs)), None
+        ):
+            runs.append(tags)
+        else:
+            tries.append([tags])
 
     count, sketches, own_market = 0, [], markets.name(own)
-    for key, spans in groups.items():
-        fullest = max(
-            reversed(spans.values()),
-            key=lambda versions: (len(versions), any(each is own for each in versions.values())),
-        )
-        tries = list(fullest.values())
-        if key == (own["try.settings"], own_market):
-            tries = [tags for tags in tries if tags is not own] if any(tags is own for tags in tries) else tries[:-1]
-        for tags in tries:
-            seeds = int(tags.get("try.seeds", 0))
-            count += 1 + seeds
-            sketches += [*whole_value(tags, "try.returns").split(), *whole_value(tags, "try.seed_returns").split()]
+    for runs in (runs for tries in groups.values() for runs in tries if runs[-1] is not own):
+        tags = next((tags for tags in reversed(runs) if "try.returns" in tags), runs[-1])
+        count += 1 + int(tags.get("try.seeds", 0))
+        sketches += [*whole_value(tags, "try.returns").split(), *whole_value(tags, "try.seed_returns").split()]
     picked = {seed for tags in others for seed in _picked_from(own, tags, markets)}
     known = {key[0] for key in groups if isinstance(key, tuple) and key[1] == own_market}
     return 1 + count + len(picked - known), sketches
+
+
+def _repeats(tags: Tags, runs: Sequence[Tags]) -> bool:
+    """On the same bars as one of them, or on more bars than any. Ending sooner is a choice."""
+    ends = [each["data.last_ts"] for each in runs]
+    if tags["data.last_ts"] not in ends and tags["data.last_ts"] < max(ends):
+        return False
+    like = runs[ends.index(min(tags["data.last_ts"], max(ends)))]
+    return same_contents(tags.get("try.contents", ""), like.get("try.contents", ""))
 
 
 def _picked_from(own: Tags, other: Tags, markets: "_Markets") -> list[str]:
@@ -88,11 +98,12 @@ class _Markets:
 
     def __init__(self, history: History) -> None:
         self._history, self._recogniser = history, Recogniser(history)
+        self._symbols_at = cache(self._listed_by)
         self._matches = cache(lambda landmarks: list(self._recogniser.matches(landmarks)))
 
-    @cached_property
-    def _listings(self) -> np.ndarray:
-        return np.sort([bars.time[0] for bars in self._history.symbols])
+    def _listed_by(self, last: str) -> str:
+        time = from_iso(last)
+        return symbols_tag([bars.symbol for bars in self._history.symbols if bars.time[0] <= time])
 
     def shares_a_symbol(self, tags: Tags) -> bool:
         if tags["data.fingerprint"] == self._history.fingerprint:
@@ -108,7 +119,8 @@ class _Markets:
         matches, count = self._matches(whole_value(tags, "try.landmarks")), int(tags["try.symbols"].partition("/")[0])
         if np.mean([each.size > 0 for each in matches]) < AGREEMENT:
             return tags["try.symbols"], tags.get("try.source") or tags["data.fingerprint"]
-        if count == np.searchsorted(self._listings, from_iso(tags["data.last_ts"]), "right"):
+        # One symbol may go by its file's name, which says nothing.
+        if tags["try.symbols"] == self._symbols_at(tags["data.last_ts"]) or count == len(self._history.symbols) == 1:
             return "all of these"
         return tuple(matches[0].tolist()) if count == 1 else tags["try.symbols"]
 

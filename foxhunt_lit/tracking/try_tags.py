@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,7 @@ from foxhunt_lit.data.bars import History, iso
 from foxhunt_lit.market.actions import Decisions
 from foxhunt_lit.tracking.landmarks import landmarks_of
 
-# The start of a user's columns, or of their decisions, stays the same when later bars are added.
-OPENING_BARS, OPENING_CHANGES = 512, 20
+CHECKPOINTS = 32
 
 
 def try_tags(
@@ -29,22 +29,20 @@ def try_tags(
     or learned from.
 
     `try.id` stands for the settings on these very bars. `try.settings` stays the same on more bars, and on prices that
-    are adjusted again. `try.contents` tells apart the user's columns and decisions on the same stretch of bars.
+    are adjusted again. `try.contents` tells apart the user's own columns and decisions.
     """
     settings = {key: value for key, value in identity.items() if key not in ("seed", "seeds")}
     settings |= {"code": code} if code else {}
     seeds = f"{identity.get('seed', 0)}/{identity.get('seeds', 1)}"
-    contents = _of_arrays([*_own_columns(history), *_whole(decisions)])
     bar_size = float(f"{min(bars.usual_gap for bars in history.symbols if len(bars) > 1):.1e}")
-    opening = _of_arrays([*_own_columns(history, OPENING_BARS), *_opening(decisions, history)])
     lasting = {key: value for key, value in settings.items() if key != "decisions"}
     return {
         "try.id": f"{digest([settings, history.fingerprint])}/{seeds}",
-        "try.settings": f"{digest([lasting, inputs or {}, bar_size, opening])}/{seeds}",
-        "try.contents": contents,
+        "try.settings": f"{digest([lasting, inputs or {}, bar_size])}/{seeds}",
+        "try.contents": _contents(history, decisions),
         "try.from": iso(first_scored),
         "try.landmarks": landmarks_of(history, first_scored),
-        "try.symbols": f"{len(history.symbols)}/{digest([bars.symbol for bars in history.symbols])}",
+        "try.symbols": symbols_tag([bars.symbol for bars in history.symbols]),
         **({"try.source": history.chosen_from} if history.chosen_from else {}),
         "data.name": history.name,
         "data.fingerprint": history.fingerprint,
@@ -57,33 +55,48 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _of_arrays(arrays: Iterable[np.ndarray]) -> str:
-    """In single precision, so that saving a file as text does not change it."""
-    whole = hashlib.sha256()
-    for array in arrays:
-        whole.update(np.ascontiguousarray(array, np.float32 if array.dtype.kind == "f" else None).data)
-    return whole.hexdigest()[:16]
+def symbols_tag(names: Sequence[str]) -> str:
+    return f"{len(names)}/{digest(list(names))}"
 
 
-def _own_columns(history: History, bars: int | None = None) -> Iterable[np.ndarray]:
-    """With `bars`, only so many, of the first symbol to begin."""
-    for each in history.symbols if bars is None else [min(history.symbols, key=lambda each: each.time[0])]:
-        columns = (*each.extra.values(), each.universe, each.half_spread_bps, each.funding)
-        yield from (column[:bars] for column in columns if column is not None)
+def _contents(history: History, decisions: Sequence[Decisions]) -> str:
+    """`TIME:DIGEST` of the user's columns and decisions up to each of some times, or nothing if there are none.
+
+    The times are the last bar's, and multiples of a power of two, so that tries of different lengths share some.
+    """
+    sums, timeline = np.zeros(len(history.timeline)), history.timeline
+    for symbol, first, kind, values in _own_values(history, decisions):
+        name = history.symbols[symbol].symbol if len(history.symbols) > 1 else ""
+        # In single precision, so that saving a file as text does not change it.
+        bits = (np.nan_to_num(values, nan=1e30) + 0.0).astype(np.float32).view(np.uint32)
+        sums[history.moments[first : first + len(values)]] += bits * float(
+            1 + zlib.crc32(f"{name} {kind}".encode()) % 251
+        )
+    if not (used := np.flatnonzero(sums)).size:
+        return ""
+    power = (int(timeline[-1] - timeline[used[0]]) // CHECKPOINTS).bit_length()
+    times = [*range(int(timeline[used[0]] >> power) + 1 << power, timeline[-1], 1 << power), int(timeline[-1])]
+    whole, parts = hashlib.sha256(), []
+    for time, part in zip(times, np.split(sums, np.searchsorted(timeline, times[:-1], "right")), strict=True):
+        whole.update(part.tobytes())
+        parts.append(f"{time}:{whole.hexdigest()[:8]}")
+    return " ".join(parts)
 
 
-def _whole(decisions: Sequence[Decisions]) -> Iterable[np.ndarray]:
-    return (part for each in decisions for part in (each.row[:1], each.target, each.order, each.urgency))
-
-
-def _opening(decisions: Sequence[Decisions], history: History) -> Iterable[np.ndarray]:
-    """The first few times at which any decision differs from its symbol's last, and what was decided then."""
-    moments, sizes = [np.zeros(0, np.int64)], [np.zeros(0)]
+def _own_values(history: History, decisions: Sequence[Decisions]) -> Iterator[tuple[int, int, str, np.ndarray]]:
+    """Each one's symbol, first row, name and values."""
+    for symbol, bars in enumerate(history.symbols):
+        named = {"universe": bars.universe, "spread": bars.half_spread_bps, "funding": bars.funding}
+        for name, values in (named | {f"extra/{name}": values for name, values in bars.extra.items()}).items():
+            if values is not None:
+                yield symbol, history.offsets[symbol], name, values
     for each in decisions:
-        sent = np.flatnonzero(~np.isnan(each.target))
-        changes = sent[np.diff(each.target[sent], prepend=0) != 0][:OPENING_CHANGES]
-        moments.append(history.moments[each.row[changes]])
-        sizes.append(each.target[changes])
-    moment = np.concatenate(moments)
-    early = np.isin(moment, np.unique(moment)[:OPENING_CHANGES])
-    return history.timeline[moment[early]], np.concatenate(sizes)[early]
+        yield each.symbol, each.row[0], f"size {each.seed}", each.target
+        yield each.symbol, each.row[0], f"style {each.seed}", 3 * each.order + each.urgency
+
+
+def same_contents(first: str, second: str) -> bool:
+    """Whether two tries' `try.contents` agree at the last time that both have."""
+    ours, theirs = (dict(part.split(":") for part in each.split()) for each in (first, second))
+    shared = [time for time in ours if time in theirs]
+    return ours[shared[-1]] == theirs[shared[-1]] if shared else first == second

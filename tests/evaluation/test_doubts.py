@@ -43,15 +43,15 @@ def test_spells_in_another_unit_are_no_edge(foxhunt, seed):
     assert trained_on(foxhunt, frame)[0]["label"] != "edge"
 
 
-@pytest.mark.parametrize("size", [0.85, 0.01])
-def test_a_gain_from_bad_prices_is_no_edge_but_an_edge_beside_them_is(size):
-    def spoiled(returns):
+@pytest.mark.parametrize("slip", [0.85, 0.01])
+def test_a_gain_from_bad_prices_is_no_edge_but_an_edge_beside_spikes_is(slip):
+    def spoiled(returns, size=0.85):
         close = bars_with(returns).close
         close[50::60] *= size
         return bars_closing(close)
 
     after_a_fall = np.arange(3000) % 60 == 50
-    bought = verdict_on([spoiled(NOISE[1])], [np.where(after_a_fall, 0.5, 0.1 * np.sign(SIGNAL[1]))])
+    bought = verdict_on([spoiled(NOISE[1], slip)], [np.where(after_a_fall, 0.5, 0.1 * np.sign(SIGNAL[1]))])
     assert (bought["label"], bought["p_value"] < 0.05) == ("no evidence", True)
     assert "the reader flagged" in bought["doubts"][0]
     clear = ~(after_a_fall | np.roll(after_a_fall, -1))
@@ -113,3 +113,16 @@ def test_a_gain_from_one_symbol_or_one_year_is_said_with_its_share(part, words):
 def test_a_gain_from_a_few_bars_is_said_with_its_share():
     returns = NOISE[0] / 10 + np.sign(SIGNAL[0]) * (0.008 + 7 * (np.arange(3000) % 600 == 300))
     assert "comes from 5 of its 3,000 bars" in verdict_on([bars_with(returns)], np.sign(SIGNAL[:1]))["doubts"][0]
+
+
+def test_a_centred_average_of_the_price_itself_is_named():
+    bars = bars_with(NOISE[1])
+    average = pd.Series(bars.close).rolling(11, center=True, min_periods=1).mean().to_numpy()
+    verdict = verdict_on([replace(bars, extra={"mean": average})], [np.sign(average - bars.close)[:-1]])
+    assert "your column 'mean'. Its ratio to the close has" in verdict["doubts"][0]
+
+
+def test_fading_a_bounce_gets_a_doubt():
+    bars = bars_closing(bars_with(NOISE[1]).close * (1 + 0.005 * np.sign(np.r_[0, SIGNAL[1]])))
+    verdict = verdict_on([bars], [-np.sign(np.diff(bars.close[:-1], prepend=100))])
+    assert (verdict["label"], "bid-ask bounce" in verdict["doubts"][0]) == ("edge", True)

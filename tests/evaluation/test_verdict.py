@@ -153,7 +153,7 @@ def test_too_short_to_say_is_told_from_nothing_there(days, words):
 def test_constant_returns_have_no_sharpe_ratio():
     summary = summarise([account_of(bars_closing(100 * 1.001 ** np.arange(300)), np.ones(299))])[0]
     assert (summary["test"]["sharpe"], summary["verdict"]["sharpe_interval"]) == (None, None)
-    assert summary["verdict"]["label"] == "no evidence"
+    assert (summary["verdict"]["label"], "do not vary" in summary["verdict"]["reason"]) == ("no evidence", True)
 
 
 def test_the_benchmark_is_the_manuals_worked_example():
@@ -211,3 +211,24 @@ def test_tries_of_other_lengths_are_alike_only_where_they_overlap():
     )
     assert effective_tries(whole, [most], 2) < 1.3 < effective_tries(whole, [first], 2)
     assert effective_tries(first, [second], 2) == pytest.approx(2, abs=0.1)
+
+
+def test_a_universe_that_empties_does_not_let_the_benchmark_off():
+    inside, ramp = np.arange(400) < 200, np.linspace(0, 1, 399)
+    symbols = [replace(bars_closing(100 * 1.0001 ** np.arange(400)).closes_only(), universe=inside)] * 2
+    returns = summarise(accounts_of(symbols, [ramp, ramp]))[1]["returns"].to_pandas()
+    assert abs(returns["excess"].sum()) < 0.01 * returns["net"].sum()
+
+
+def test_a_panel_that_is_rebalanced_once_a_year_can_be_an_edge():
+    random = np.random.default_rng(0)
+    signal = random.choice([-1, 1], (40, 8)).repeat(250, 1)
+    symbols = [
+        bars_closing(np.cumprod(np.r_[1, 1 + 0.01 * (0.03 * each + random.normal(size=2000))])) for each in signal
+    ]
+    assert summarise(accounts_of(symbols, signal))[0]["verdict"]["label"] == "edge"
+
+
+def test_a_real_signal_at_too_large_a_size_is_said_to_be_that():
+    verdict = verdict_on(0.01 * (NOISE + 0.07 * np.sign(SIGNAL)), 22 * np.sign(SIGNAL))
+    assert (verdict["label"], "compounding" in verdict["reason"]) == ("no evidence", True)

@@ -176,3 +176,22 @@ def test_a_run_that_is_still_going_counts_and_a_database_gives_what_a_search_doe
     direct = list(scored.scored_tags(store))
     monkeypatch.setattr(scored, "DATABASES", ())
     assert (len(direct), list(scored.scored_tags(store))) == (3, direct)
+
+
+def test_dropping_another_symbol_of_a_panel_is_another_try(foxhunt):
+    long_frame({name: walk_frame(600, seed) for seed, name in enumerate("ABCDEFG")}).to_parquet("all.parquet")
+    lists = [",".join(name for name in "ABCDEFG" if name != dropped) for dropped in "ABA"]
+    runs = [("train", *LINEAR, "data.path=all.parquet", f"data.symbol=[{each}]") for each in lists]
+    assert [verdict_of(foxhunt, *run)["trials_counted"] for run in runs] == [1, 2, 2]
+
+
+def test_rules_that_only_begin_alike_are_different_tries_even_on_more_bars(foxhunt):
+    rules = [pd.concat([coin_flips(0)[:600], coin_flips(seed)[600:]]).assign(seed=0) for seed in range(3)]
+    counts = [backtest(foxhunt, rule[: 3900 + n], BARS[: 3900 + n])["trials_counted"] for n, rule in enumerate(rules)]
+    assert counts == [1, 2, 3]
+
+
+def test_ending_sooner_is_a_new_try_and_shifted_stamps_are_the_same_market(foxhunt):
+    assert [counted(foxhunt, bars=BARS[:end]) for end in (4000, 3800, 4000)] == [1, 2, 2]
+    prices = {name: 0.98 * getattr(BARS, name) for name in ("open", "high", "low", "close")}
+    assert counted(foxhunt, "model.alpha=1", bars=replace(BARS, time=BARS.time + 60 * 10**9, **prices)) == 3
