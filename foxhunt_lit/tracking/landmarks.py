@@ -86,4 +86,7 @@ class Recogniser:
             usual = np.median(np.abs(moves)) if len(moves) else 0.0
             alike = both & (np.abs(np.diff(np.log(self._open[nearest])) - moves) < SAME_MOVE * usual)
         same_moves = alike.sum(1) >= np.maximum(SAME_MOVES * both.sum(1), FEWEST_MOVES)
-        return np.flatnonzero(same_prices | same_level | same_moves)
+        # Among many short-lived symbols some will agree by chance, so a few landmarks do only where no more could.
+        in_history = np.count_nonzero((time >= history.timeline[0]) & (time <= history.timeline[-1]))
+        enough = within.sum(1) >= (FEWEST_MOVES if in_history > 2 * FEWEST_MOVES else 0)
+        return np.flatnonzero((same_prices | same_level | same_moves) & enough)

@@ -230,5 +230,6 @@ def test_a_panel_that_is_rebalanced_once_a_year_can_be_an_edge():
 
 
 def test_a_real_signal_at_too_large_a_size_is_said_to_be_that():
-    verdict = verdict_on(0.01 * (NOISE + 0.07 * np.sign(SIGNAL)), 22 * np.sign(SIGNAL))
+    bars = bars_closing(np.cumprod(np.r_[1, 1 + 0.01 * (np.sign(NOISE) + 0.1 * np.sign(SIGNAL))]))
+    verdict = summarise(accounts_of([bars], [30 * np.sign(SIGNAL)], as_weights=True))[0]["verdict"]
     assert (verdict["label"], "compounding" in verdict["reason"]) == ("no evidence", True)

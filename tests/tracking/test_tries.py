@@ -195,3 +195,11 @@ def test_ending_sooner_is_a_new_try_and_shifted_stamps_are_the_same_market(foxhu
     assert [counted(foxhunt, bars=BARS[:end]) for end in (4000, 3800, 4000)] == [1, 2, 2]
     prices = {name: 0.98 * getattr(BARS, name) for name in ("open", "high", "low", "close")}
     assert counted(foxhunt, "model.alpha=1", bars=replace(BARS, time=BARS.time + 60 * 10**9, **prices)) == 3
+
+
+def test_short_lived_symbols_at_a_like_price_do_not_make_another_market_this_one(foxhunt):
+    assert counted(foxhunt) == 1
+    (long,), short = Synthetic(bars=4000, seed=1).load().symbols, replace(BARS[3000:3010], symbol="NEW")
+    tables = [table_of(bars).append_column("symbol", pa.repeat(bars.symbol, len(bars))) for bars in (long, short)]
+    pq.write_table(pa.concat_tables(tables), "panel.parquet")
+    assert verdict_of(foxhunt, "train", *LINEAR, "data.path=panel.parquet", "model.alpha=1")["trials_counted"] == 1
