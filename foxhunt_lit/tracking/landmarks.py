@@ -88,5 +88,5 @@ class Recogniser:
         same_moves = alike.sum(1) >= np.maximum(SAME_MOVES * both.sum(1), FEWEST_MOVES)
         # Among many short-lived symbols some will agree by chance, so a few landmarks do only where no more could.
         in_history = np.count_nonzero((time >= history.timeline[0]) & (time <= history.timeline[-1]))
-        enough = within.sum(1) >= (FEWEST_MOVES if in_history > 2 * FEWEST_MOVES else 0)
+        enough = within.sum(1) >= min(FEWEST_MOVES, int(in_history))
         return np.flatnonzero((same_prices | same_level | same_moves) & enough)
