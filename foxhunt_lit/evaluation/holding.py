@@ -31,7 +31,7 @@ def excess_over_holding(accounts: Sequence[Account], whole: PortfolioReturns) ->
     earns, outside = panel.tape.on_host[1], panel.tape.outside.cpu().numpy()
     delisted = np.zeros(len(panel))
     delisted[panel.ends] = panel.tape.delisting(panel.row[panel.ends])[0]
-    excess, leaves = np.empty(len(panel)), len(panel.ends) > 0 or outside.any()
+    excess, leaves = np.empty(len(panel)), len(panel.ends) > 0
     # By period, the changes in what is owed and in what of that the symbols hold themselves. Then, for the symbols that
     # are present and for all that are listed, the changes in their number, and their summed returns.
     owing_by_period, held_by_period = np.zeros((2, count + 1))
@@ -48,16 +48,17 @@ def excess_over_holding(accounts: Sequence[Account], whole: PortfolioReturns) ->
         mean = _running(position * counted, first) / _running(counted, first).clip(min=1)
         owing = (position - mean) * counted / (count - 1 - period).clip(min=1)
         owed = _running(owing, first) - owing
-        held = (mean + owed) * (present > 0)
+        # What is owed is held outside the universe too. Another symbol's drift would not make up for this one's.
+        held = mean * (present > 0) + owed
         excess[own] = pnl - held * (earns.take(2 * row + (held > 0)) + delisted[own])
         if leaves:
             owing_by_period += np.bincount(period + 1, owing, count + 1)
-            held_by_period += _changes(owed * (present > 0), period, elapsed, count)
+            held_by_period += _changes(owed, period, elapsed, count)
             for index, among in enumerate((1.0 * (present > 0), np.ones(len(row)))):
                 numbers[index] += _changes(among, period, elapsed, count)
                 returns[index] += np.bincount(period, earns.take(2 * row + 1) * among, count + 1)
 
-    # When a symbol will end or leave is not known in advance. What is still owed for it is held in the others or, if
+    # When a symbol will end is not known in advance. What is still owed for it is held in the others or, if
     # the universe is empty, in all that are listed.
     numbers = numbers.cumsum(1).round()
     means = returns / numbers.clip(min=1)
