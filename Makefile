@@ -111,8 +111,10 @@ bench-sweep: setup
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.speed $(ARGS)
 
-bench-portfolio: .venv-bench/ready
-	.venv-bench/bin/python -m benchmarks.portfolio $(ARGS)
+# The peers slow every import down, so the command is timed without them.
+bench-portfolio: setup .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks.portfolio --only simulation
+	$(BIN)/python -m benchmarks.portfolio --only command
 
 bench-streams: setup
 	$(BIN)/python -m benchmarks.streams
