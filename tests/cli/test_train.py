@@ -33,8 +33,8 @@ def test_a_run_on_the_sample_series_leaves_its_folder_and_its_mlflow_run(foxhunt
     assert f"verdict  {summary['verdict']['label']}: " in out
     assert set(summary["test"]) == set(summary["baselines"]["buy_and_hold"]) == METRICS
     assert (len(summary["seeds"]), len(summary["folds"])) == (3, 4)
-    mix = ledger["net"].to_numpy().reshape(3, -1).mean(0)
-    assert summary["test"]["total_return"] == pytest.approx(np.prod(1 + mix) - 1)
+    by_seed = np.prod(1 + ledger["pnl"].to_numpy().reshape(3, -1), 1)
+    assert summary["test"]["total_return"] == pytest.approx(by_seed.mean() - 1)
     assert summary["timing"]["steps_per_second"] > 0
     assert len(yaml.safe_load((folder / "config.yaml").read_text())["run"]["features"]) == 32
 
