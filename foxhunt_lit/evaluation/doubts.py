@@ -36,10 +36,8 @@ def _flagged(evidence: Evidence, level: float) -> Iterator[Doubt]:
     if not (entries := np.flatnonzero(suspect[panel.row] | suspect[panel.row - 1])).size:
         return
     parts = evidence.whole.by_entry(evidence.accounts, "pnl", entries), evidence.excess.by_entry[entries]
-    shares, flagged = (
-        [],
-        f"the {np.count_nonzero(suspect[panel.row]):,} bars that the reader flagged as jumps, spikes or splits",
-    )
+    flagged = f"the {np.count_nonzero(suspect[panel.row]):,} bars that the reader flagged as jumps, spikes or splits"
+    shares = []
     for whole, part in zip((evidence.whole.net, evidence.excess.by_period), parts, strict=True):
         rest = whole - np.bincount(panel.period[entries], part, len(whole))
         shares.append(part.sum() / whole.sum())
@@ -58,8 +56,9 @@ def _flagged(evidence: Evidence, level: float) -> Iterator[Doubt]:
 def _late(evidence: Evidence, late: Evidence, level: float) -> Iterator[Doubt]:
     panel, kept = evidence.accounts[0].panel, late.gain / evidence.gain
     left = f"only {kept:.0%} of the gain is left" if kept >= 0.005 else "the gain is gone"
-    daily = min(panel.history.symbols[symbol].usual_gap for symbol in panel.symbols) < 2 * DAY
-    if panel.tape.same_close and daily and kept < 1 - GONE["same_close"] and (late.p_value >= level or kept < 0.1):
+    daily_or_shorter = min(panel.history.symbols[symbol].usual_gap for symbol in panel.symbols) < 2 * DAY
+    gone_when_late = kept < 1 - GONE["same_close"] and (late.p_value >= level or kept < 0.1)
+    if panel.tape.same_close and daily_or_shorter and gone_when_late:
         yield Doubt(
             "its orders fill at the same close that they were decided on, which nobody can trade at, and a bar later "
             f"{left}.",

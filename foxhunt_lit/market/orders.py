@@ -43,13 +43,14 @@ def send(panel: Panel, choices: Choices, keep_hours: bool) -> Sent:
 
     # A market order in an ordinary bar is sure to fill, so it is priced only once it is known to change the holding.
     sent = ~np.isnan(choices.size)
-    sure = sent & (choices.order == MARKET) & panel.tape.fills_any_market_order.cpu().numpy()[panel.row]
+    ordinary = panel.tape.fills_any_market_order.cpu().numpy()[panel.row]
+    sure = sent & (choices.order == MARKET) & ordinary
     _gains(panel, choices, sent & ~sure, gains)
     holding = holdings_after(choices.size, sure | ~np.isnan(gains[0]), sure | ~np.isnan(gains[1]), panel.first)
     held = panel.before(holding)
     if (panel.lineup != panel.before(panel.lineup))[held != 0].any():
         own_order = sent & (choices.size != held)
-        free = panel.tape.fills_any_market_order.cpu().numpy()[panel.row] & (~own_order | (choices.order == MARKET))
+        free = ordinary & (~own_order | (choices.order == MARKET))
         resized = resizes(*map(torch.from_numpy, (panel.lineup, panel.slot, held == 0, free))).numpy()
         choices = _as_market_orders(choices, resized & ~own_order)
     _gains(panel, choices, resized | (sure & (holding != held)), gains)
