@@ -1,8 +1,8 @@
 """Every speed, beside its peers in the same run, as one table. Exits 1 if a target is missed.
 
-python -m benchmarks.speed [ppo dqn tft members mamba2 sweep evaluation overhead startup]
+python -m benchmarks.speed [ppo dqn dqn_cpu tft members mamba2 sweep evaluation overhead startup]
 
-With no GPU, only ppo, overhead and startup run.
+With no GPU, only ppo, dqn_cpu, overhead and startup run.
 """
 
 import json
@@ -78,6 +78,15 @@ def dqn() -> Iterator[Row]:
     # A checkpoint of 64 replays is over a gigabyte, so it is written once.
     ours = train("experiment=bench_dqn", "seeds=64", "model.steps_per_epoch=20480", "checkpoint.every_n_epochs=3")
     yield against(best, "DQN update, for each of 64", ours, 4, 100)
+
+
+def dqn_cpu() -> Iterator[Row]:
+    workload, samples = "DQN update on the CPU, 12 members", 12 * 128
+    settings = ("model=dqn", "trainer.accelerator=cpu", "trainer.max_epochs=5")
+    plain = train(*settings, "model.kernels=false")
+    seconds = samples / plain.summary["timing"]["steps_per_second"]
+    yield Row(workload, "plain PyTorch, with autograd", seconds, plain.cost)
+    yield against(seconds, workload, train(*settings), samples, None)
 
 
 def tft() -> Iterator[Row]:
@@ -172,6 +181,7 @@ def main(names: list[str]) -> int:
     parts: dict[str, Callable[[], Iterator[Row]]] = {
         each.__name__: partial(each, bool(card)) for each in (ppo, overhead, startup)
     }
+    parts["dqn_cpu"] = dqn_cpu
     parts |= {part.__name__: part for part in (dqn, tft, members, mamba2, sweep, evaluation) if card}
     if unknown := set(names) - set(parts):
         sys.exit(f"{', '.join(unknown)} cannot run here. Choose from {', '.join(parts)}.")

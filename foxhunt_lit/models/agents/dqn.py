@@ -135,7 +135,7 @@ class DQN(PackedAgent):
             raise InputError("model.hindsight needs an environment with goals.")
         names = self.data.feature_names if settings.regime_heads else []
         self.learner = self._learner(self.environment.observation_size, self.sizes, names)
-        self._explore = self.fuse(Learner.explore)
+        self.explorer = self.fuse(type(self.learner).explore)
         # Unit rewards with no memory add up to a return of this deviation.
         reach = numbers["support"] * (1 - numbers["gamma"] ** 2).rsqrt()
         numbers["atoms"] = (reach * torch.linspace(-1, 1, settings.atoms, device=self.train_device))[..., None]
@@ -175,7 +175,7 @@ class DQN(PackedAgent):
         states, actions, steps = [self.state], [], []
         for noise, *exploration in zip(normal.unbind(1), *noises, strict=True):
             weights = learner.network.perturbed(self.acting, noise)
-            state, action, step = self._explore(
+            state, action, step = self.explorer(
                 learner, self.environment, weights, numbers["atoms"], states[-1], bonus, ExplorationNoise(*exploration)
             )
             states.append(state)

@@ -1,4 +1,4 @@
-"""When DQN's updates can run as Triton kernels, and how those are put in place and checked."""
+"""When DQN's updates can run as Triton kernels or on a CPU's fast path, and how those are put in place and checked."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,9 +8,13 @@ import torch
 
 from foxhunt_lit.compute import streams
 from foxhunt_lit.compute.kernels.verification import KernelCheck, Noise, require_near, tolerance
+from foxhunt_lit.compute.network import MLP
+from foxhunt_lit.market.environment import MarketEnvironment
 from foxhunt_lit.market.settings import Market
 from foxhunt_lit.models.agents import replay
-from foxhunt_lit.models.agents.dqn_learner import PlainUpdates
+from foxhunt_lit.models.agents.dqn_cpu.acting import Explorer
+from foxhunt_lit.models.agents.dqn_cpu.updates import ThreadedUpdates
+from foxhunt_lit.models.agents.dqn_learner import Learner, PlainUpdates
 from foxhunt_lit.models.agents.fast_path import FastPath, numbers_for_a_check, unmet_needs
 from foxhunt_lit.models.agents.qnetwork import QNetwork
 from foxhunt_lit.models.optimiser_check import compare_steps
@@ -43,6 +47,9 @@ class DQNFastPath(FastPath):
             agent.updater = KernelUpdates(
                 agent.market, agent.learner, agent.replay, agent.settings.batch_size, agent.bf16
             )
+        elif _suits_the_cpu_path(agent):
+            agent.updater = ThreadedUpdates(agent.market, agent.learner, agent.replay, agent.adam_step)
+            agent.explorer = Explorer()
 
     def rehearse(self, agent: Any) -> None:
         # One update launches every kernel.
@@ -51,6 +58,17 @@ class DQNFastPath(FastPath):
     def update_check(self, agent: Any) -> KernelCheck:
         shape = agent.updater.shape, agent.updater.layers, len(agent.members)
         return KernelCheck(("update",), shape, partial(self.precompiled, agent, partial(_compare_updates, agent)))
+
+
+def _suits_the_cpu_path(agent: Any) -> bool:
+    if not agent.settings.kernels or agent.train_device.type != "cpu" or agent.execution_mode != "eager" or agent.bf16:
+        return False
+    network = agent.learner.network
+    # It mirrors these classes, so it would ignore whatever a subclass of one had changed.
+    parts = agent.updater, agent.learner, network, network.trunk, agent.replay, agent.environment
+    mirrored = tuple(map(type, parts)) == (PlainUpdates, Learner, QNetwork, MLP, replay.Replay, MarketEnvironment)
+    plain_layers = network.trunk.activation == "relu" and not network.noisy and network.regime_column is None
+    return mirrored and agent.explorer is Learner.explore and plain_layers and network.atoms > 1
 
 
 def favour_a_target(network: QNetwork, weights: torch.Tensor) -> None:

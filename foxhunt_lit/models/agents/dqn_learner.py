@@ -39,6 +39,12 @@ class Learner:
     ) -> tuple[Tensor, Tensor, Step]:
         """One step in every environment: the next state, the action, and what it led to."""
         values = expected(self.network.logits(weights, environment.observe(state)), support)
+        return self.step(environment, values, state, bonus, exploration)
+
+    def step(
+        self, environment: Environment, values: Tensor, state: Tensor, bonus: Tensor, exploration: "ExplorationNoise"
+    ) -> tuple[Tensor, Tensor, Step]:
+        """Takes the action with the best of these `values`, except in the parts that are left to chance."""
         action = torch.where(
             exploration.is_random, exploration.action, exploring.best_action(values, self.sizes, self.flat, bonus)
         )
@@ -143,7 +149,8 @@ class PlainUpdates:
         adam: Callable[..., Tensor] = adam_step,
     ) -> None:
         self._environment, self._learner, self._replay, self._adam_step = environment, learner, memory, adam
-        self._prepare, self._loss, self._follow_up = fuse(Learner.prepare), fuse(Learner.loss), fuse(Learner.follow_up)
+        kind = type(learner)
+        self._prepare, self._loss, self._follow_up = fuse(kind.prepare), fuse(kind.loss), fuse(kind.follow_up)
         self._reprioritise = fuse(replay.reprioritise)
 
     def run(

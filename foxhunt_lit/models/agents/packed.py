@@ -44,7 +44,7 @@ class PackedAgentSettings(AgentSettings):
         weight_decay: AdamW's decay, of all the weights.
         sparsity: The strength of a group lasso, which drives the weights of useless features to zero.
         compile: Whether to use torch.compile. `auto` does so on a GPU, when the job is long enough to repay it.
-        kernels: Whether to use Triton kernels on a GPU, where they cover the settings.
+        kernels: Whether to use Triton kernels on a GPU, and DQN's fast path on a CPU, where they cover the settings.
     """
 
     width: Annotated[Count, Field(le=4096)] = 32

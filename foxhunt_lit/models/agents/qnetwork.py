@@ -64,11 +64,11 @@ class QNetwork:
             label = observation[..., self.regime_column : self.regime_column + len(REGIMES)].argmax(-1)
             own = label[:, None] == torch.arange(len(REGIMES), device=label.device)[:, None]
             hidden = torch.cat([hidden, (own[:, :, None] * hidden[:, None]).flatten(1, 2), own.to(hidden.dtype)], 1)
-        matrix, bias = (self._duel(part, first_branch) for part in (matrix, bias))
+        matrix, bias = (self.duel(part, first_branch) for part in (matrix, bias))
         outputs = torch.bmm(matrix.view(len(matrix), -1, hidden.shape[1]), hidden).add_(bias.view(len(bias), -1, 1))
         return outputs.unflatten(1, (-1, self.atoms))
 
-    def _duel(self, weights: Tensor, first_branch: bool) -> Tensor:
+    def duel(self, weights: Tensor, first_branch: bool) -> Tensor:
         """Value plus centred advantage is linear, so it is done once to the weights, and not for each sample."""
         rows = weights.unflatten(1, (self.dueling + sum(self.branches), -1))
         value, *branches = rows.split([int(self.dueling), *self.branches], 1)
