@@ -1,23 +1,28 @@
 """Making plain tensor functions fast on CUDA, from outside."""
 
+import gc
 import importlib.util
-import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
 from foxhunt_lit.errors import InputError
-from foxhunt_lit.terminal import first_line, warn
+from foxhunt_lit.terminal import first_line
 
 Phase = Callable[[], None]
 Compile = Literal["auto"] | bool
 # Compiling takes about 25 s and saves about 0.3 ms an update (docs/benchmarks.md).
 UPDATES_WORTH_COMPILING = 80_000
-SYNC_WARNING = "called a synchronizing CUDA operation"
+# torch hands out this many streams of each priority, in turn.
+STREAMS_IN_THE_POOL = 32
+
+_streams_of_graphs: WeakKeyDictionary[torch.cuda.CUDAGraph, int] = WeakKeyDictionary()
 
 
 def choose_execution_mode(device: torch.device, compile: Compile, updates: int) -> str:
@@ -63,44 +68,75 @@ def capture(phases: Sequence[Phase], state: Sequence[Tensor]) -> list[Phase]:
     """
     saved = [tensor.clone() for tensor in state]
     with torch.cuda.device(state[0].device):
-        # Matrix products keep a workspace for each stream, so graphs can run at once only if theirs differ.
-        streams = [torch.cuda.Stream() for _ in phases]
+        streams = unused_streams(len(phases))
         for stream, phase in zip(streams, phases, strict=True):
-            _run_on(stream, phase)
-        graphs = [_record(stream, phase) for stream, phase in zip(streams, phases, strict=True)]
+            run_on(stream, phase)
+        torch.cuda.empty_cache()
+        graphs = [record(stream, phase) for stream, phase in zip(streams, phases, strict=True)]
     for tensor, before in zip(state, saved, strict=True):
         tensor.copy_(before)
     return [graph.replay for graph in graphs]
 
 
-def _run_on(stream: torch.cuda.Stream, phase: Phase) -> None:
+def unused_streams(count: int) -> list[torch.cuda.Stream]:
+    """Streams on which no graph that still exists was recorded or, once those run out, the least used ones.
+
+    Matrix products keep a workspace for each stream. Two graphs of one stream must not run at the same time, and
+    destroying either frees the workspace that the other uses.
+    """
+    uses, pool = Counter(_streams_of_graphs.values()), [torch.cuda.Stream() for _ in range(STREAMS_IN_THE_POOL)]
+    return sorted(pool, key=lambda stream: (uses[stream.cuda_stream], stream.cuda_stream))[:count]
+
+
+def run_on(stream: torch.cuda.Stream, phase: Callable[[], object]) -> None:
     with side_by_side(stream) as aside, aside:
         phase()
 
 
-def _record(stream: torch.cuda.Stream, phase: Phase) -> torch.cuda.CUDAGraph:
-    graph = torch.cuda.CUDAGraph()
-    # Another thread may be waiting for a checkpoint's copy, which by default would spoil the recording.
-    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-        phase()
+def record(stream: torch.cuda.Stream, phase: Phase, pool: Any = None) -> torch.cuda.CUDAGraph:
+    """Records a phase that has run on `stream` before. Unlike `torch.cuda.graph`, it lets other streams go on."""
+    graph, collects = torch.cuda.CUDAGraph(), gc.isenabled()
+    _streams_of_graphs[graph] = stream.cuda_stream
+    with side_by_side(stream) as aside, aside:
+        # Another thread may be waiting for a checkpoint's copy, which by default would spoil the recording.
+        graph.capture_begin(pool, capture_error_mode="thread_local")
+        # So would the garbage collector, if it destroyed an old graph.
+        gc.disable()
+        try:
+            phase()
+        finally:
+            if collects:
+                gc.enable()
+            graph.capture_end()
     return graph
+
+
+def make_room_to_record(others_are_running: bool) -> None:
+    """A graph cannot use the memory that torch has cached, so that is given back first.
+
+    Giving it back waits for the whole GPU. While others are running, it is done only if memory is short.
+    """
+    free, total = torch.cuda.mem_get_info()
+    if not others_are_running or 2 * free < total:
+        torch.cuda.empty_cache()
 
 
 class StreamGraph:
     """A phase as a CUDA graph with a stream and a random number generator of its own, so that several can run at once.
 
-    The phase runs once while it is recorded. Replay it on `stream`, between `begin` and `end`.
+    The phase runs once before it is recorded. Replay it on `stream`, between `begin` and `end`.
     """
 
-    def __init__(self, phase: Phase, device: torch.device) -> None:
+    def __init__(self, phase: Phase, device: torch.device, others_are_running: bool = False) -> None:
         with torch.cuda.device(device):
-            self.stream, default = torch.cuda.Stream(), torch.cuda.default_generators[torch.cuda.current_device()]
+            (self.stream,), default = unused_streams(1), torch.cuda.default_generators[torch.cuda.current_device()]
             # A graph goes on drawing from whichever state the default generator had while it was recorded.
             shared, self._generator = default.graphsafe_get_state(), default.clone_state()
             default.graphsafe_set_state(self._generator)
             try:
-                _run_on(self.stream, phase)
-                self.replay = _record(self.stream, phase).replay
+                run_on(self.stream, phase)
+                make_room_to_record(others_are_running)
+                self.replay = record(self.stream, phase).replay
             finally:
                 default.graphsafe_set_state(shared)
 
@@ -112,63 +148,6 @@ class StreamGraph:
     def end(self) -> None:
         """Has the current stream wait for its replays."""
         torch.cuda.current_stream(self.stream.device).wait_stream(self.stream)
-
-
-class GraphCache:
-    """Runs functions of one tensor as CUDA graphs, with a graph for each function and shape.
-
-    A graph cannot hold a function that makes the host wait, as `item()` does. So a function is called as it is until
-    one call has not waited. Any other tensors that it reads must only change in place.
-
-    Drop it as soon as its work is done. When a graph is destroyed, torch frees the matrix products' workspace for its
-    stream, which a later graph may by then be using.
-    """
-
-    def __init__(self) -> None:
-        self._can_capture: dict[Hashable, bool] = {}
-        self._has_memory = True
-        self._graphs: dict[Hashable, tuple[Phase, Tensor, dict[str, Tensor]]] = {}
-
-    def call(self, name: str, function: Callable[[Tensor], dict[str, Tensor]], argument: Tensor) -> dict[str, Tensor]:
-        if not self._has_memory:
-            return function(argument)
-        if not self._can_capture.get(key := (name, argument.shape)):
-            with _noting_waits() as waits:
-                result = function(argument)
-            self._can_capture[key] = not waits
-            return result
-        if key not in self._graphs:
-            given, outputs = argument.clone(), dict[str, Tensor]()
-            try:
-                (replay,) = capture([lambda: outputs.update(function(given))], [given])
-            except torch.OutOfMemoryError:
-                warn("the GPU has too little memory to keep forecasts in graphs, so validation will be slower.")
-                self._has_memory = False
-                return function(argument)
-            self._graphs[key] = replay, given, outputs
-        replay, given, outputs = self._graphs[key]
-        given.copy_(argument)
-        replay()
-        return {name: values.clone() for name, values in outputs.items()}
-
-
-@contextmanager
-def _noting_waits() -> Iterator[list[warnings.WarningMessage]]:
-    """Gives a list, which holds a warning afterwards for each time that the host waited for a GPU."""
-    before, waits = torch.cuda.get_sync_debug_mode(), list[warnings.WarningMessage]()
-    with warnings.catch_warnings(record=True) as raised:
-        warnings.filterwarnings("ignore", "Synchronization debug mode")
-        warnings.filterwarnings("always", SYNC_WARNING)
-        torch.cuda.set_sync_debug_mode("warn")
-        try:
-            yield waits
-        finally:
-            torch.cuda.set_sync_debug_mode(before)
-    for each in raised:
-        if str(each.message).startswith(SYNC_WARNING):
-            waits.append(each)
-        else:
-            warnings.showwarning(each.message, each.category, each.filename, each.lineno)
 
 
 @contextmanager

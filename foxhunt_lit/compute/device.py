@@ -88,18 +88,23 @@ def tune_process(device: Device) -> None:
 
 
 @contextmanager
-def switching_threads_often(device: Device) -> Iterator[None]:
-    """On a GPU, keeps the threads that log and save from holding up the one that starts kernels.
+def feeding_a_gpu(device: Device, uses_host_threads: bool) -> Iterator[None]:
+    """On a GPU, keeps other threads from holding up the one that starts kernels.
 
-    Each torch call gives up Python's lock, and by default then waits up to 5 ms to have it back from a busy thread.
+    Each torch call gives up Python's lock, and by default then waits up to 5 ms to have it back from a thread that
+    logs or saves. Waking torch's own threads can take as long, which is far more than they save on a small copy.
     """
-    before = sys.getswitchinterval()
-    if device.accelerator == "cuda":
-        sys.setswitchinterval(min(before, 5e-5))
+    if device.accelerator != "cuda":
+        yield
+        return
+    interval, threads = sys.getswitchinterval(), torch.get_num_threads()
+    sys.setswitchinterval(min(interval, 5e-5))
+    torch.set_num_threads(threads if uses_host_threads else 1)
     try:
         yield
     finally:
-        sys.setswitchinterval(before)
+        sys.setswitchinterval(interval)
+        torch.set_num_threads(threads)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from lightning.pytorch.profilers import Profiler
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
-from foxhunt_lit.compute.device import Device, keeping_algorithm_choice, switching_threads_often, tune_process
+from foxhunt_lit.compute.device import Device, feeding_a_gpu, keeping_algorithm_choice, tune_process
 from foxhunt_lit.datamodule.walk_forward import WalkForward
 from foxhunt_lit.errors import InputError, Interrupted, OutOfMemory
 from foxhunt_lit.experiment.checkpoints import AtomicCheckpointIO
@@ -192,6 +192,6 @@ def fit(
         )
         for each in part:
             each.restore_counters(trainer)
-        with advising_on_memory(model, device), switching_threads_often(device):
+        with advising_on_memory(model, device), feeding_a_gpu(device, model.uses_host_threads):
             trainer.fit(model, data, ckpt_path=checkpoint)
     return FitProgress.of(trainer)

@@ -57,6 +57,8 @@ class Trainable(ABC):
     prefers_bf16: ClassVar[bool] = False
     fits_once: ClassVar[bool] = False
     """Whether it is fitted in one go, and so has no use for epochs."""
+    uses_host_threads: ClassVar[bool] = True
+    """Whether, even on a GPU, the host has work that is worth several threads."""
     memory_advice: ClassVar[str]
     """The settings to change when it runs out of memory."""
 

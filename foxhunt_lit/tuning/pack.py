@@ -3,88 +3,27 @@
 import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from lightning import Callback
-from lightning.pytorch.loggers import Logger
-from optuna.trial import FrozenTrial
-from torch import Tensor
 
 from foxhunt_lit.compute.device import Device
 from foxhunt_lit.datamodule.walk_forward import WalkForward
 from foxhunt_lit.errors import InputError, OutOfMemory, TrainingError
-from foxhunt_lit.experiment.config import RunConfig
 from foxhunt_lit.experiment.fit import FitProgress, advising_on_memory, fit
 from foxhunt_lit.features.settings import Features
-from foxhunt_lit.market.actions import Decisions
-from foxhunt_lit.market.protocol import Member
-from foxhunt_lit.models.epoch_metrics import EpochMetrics
 from foxhunt_lit.models.forecasters.forecaster import Forecaster
 from foxhunt_lit.models.model import Model
 from foxhunt_lit.models.sizing import sized_decisions
 from foxhunt_lit.terminal import first_line
 from foxhunt_lit.tracking.logger import CurveLogger
 from foxhunt_lit.tracking.outbox import Outbox
-from foxhunt_lit.tracking.store import TrackedRun
+from foxhunt_lit.tuning.candidate import Candidate
+from foxhunt_lit.tuning.concurrent_fits import ConcurrentFits
 
-
-@dataclass(frozen=True)
-class TrialAddons:
-    """A trial's own callbacks and loggers, with the folder and the MLflow run that they write to.
-
-    The same objects serve from rung to rung, so that EarlyStopping, for one, keeps its count.
-    """
-
-    callbacks: list[Callback]
-    loggers: list[Logger]
-    folder: Path
-    run: TrackedRun
-
-
-@dataclass
-class Candidate:
-    """A trial in training. Between rungs its state waits on the host, and can join any pack."""
-
-    trial: FrozenTrial
-    config: RunConfig
-    member_settings: frozenset[str]
-    """The model's settings that can differ within a pack."""
-    addons: TrialAddons | None = None
-    shares_fit: bool = False
-    """Whether one fit may serve it and any trials that differ from it only in their sizer."""
-    progress: FitProgress = field(default_factory=FitProgress)
-    state: dict[str, Tensor] = field(default_factory=dict)
-    history: list[EpochMetrics] = field(default_factory=list)
-    members: list[Member] = field(default_factory=list)
-    decisions: list[Decisions] = field(default_factory=list)
-    forecast: dict[str, Any] | None = None
-    """A forecaster's part of a summary."""
-    best_epochs: list[int] = field(default_factory=list)
-    failure: str | None = None
-
-    @property
-    def shape(self) -> tuple[Any, ...]:
-        """Trials with equal shapes can share a pack. One with no `member_settings` trains alone, or shares a fit."""
-        shared = {key: value for key, value in self.config.model.items() if key not in self.member_settings}
-        return (
-            repr((shared, self.config.features)),
-            self.config.trainer.max_epochs,
-            len(self.history),
-            None if self.member_settings or self.shares_fit else self.trial.number,
-        )
-
-    @property
-    def training(self) -> tuple[Any, ...]:
-        """Trials with equal values would learn the same weights. A sizer has no part in training."""
-        return self.shape, repr(self.config.model), None if self.shares_fit else self.trial.number
-
-    def validation(self, score: str) -> float:
-        """The mean over folds and seeds, each with the weights that it would trade with now."""
-        epochs = self.best_epochs
-        return sum(float(self.history[epoch].means[f"val/{score}"][i]) for i, epoch in enumerate(epochs)) / len(epochs)
+# Elsewhere, fits gain nothing from running at the same time.
+CONCURRENT_ON = ("cuda",)
 
 
 def describe(error: BaseException) -> str:
@@ -110,20 +49,53 @@ class Packer:
         self._data, self._data_with, self._device = data, data_with, device
         self._fits_in_memory: dict[Any, int] = {}
         self._last_fit: _Fit | None = None
+        self._concurrent = ConcurrentFits(device) if device.accelerator in CONCURRENT_ON else None
 
     def advance(self, candidates: Sequence[Candidate], share: float) -> Iterator[Sequence[Candidate]]:
         """Trains each up to `share` of its epochs, or sets its `failure`. Yields each pack when it is done."""
         shapes: dict[Any, list[Candidate]] = {}
         for candidate in candidates:
             shapes.setdefault(candidate.shape, []).append(candidate)
-        for group in shapes.values():
-            yield from self._fit_or_split(group, max(round(share * group[0].config.trainer.max_epochs), 1))
+        packs = list(shapes.values())
+        done = self._fit_concurrently(packs, share)
+        yield from (pack for pack in packs if pack[0].trial.number in done)
+        for pack in packs:
+            if pack[0].trial.number not in done:
+                yield from self._fit_or_split(pack, pack[0].last_epoch(share))
+
+    def end_batch(self) -> None:
+        """Frees the fits that were kept from rung to rung."""
+        if self._concurrent is not None:
+            self._concurrent.close()
+
+    def _fit_concurrently(self, packs: Sequence[Sequence[Candidate]], share: float) -> set[int]:
+        """Trains the packs that are one network each at the same time. Returns the first trial of each that it took."""
+        due = {pack[0].trial.number: pack for pack in packs if pack[0].is_due(pack[0].last_epoch(share))}
+        firsts, done = [pack[0] for pack in due.values() if not pack[0].member_settings], set[int]()
+        # Trials with other features would each hold their own on the GPU.
+        if self._concurrent is None or len({repr(each.config.features) for each in firsts}) != 1:
+            return done
+        # A lone fit that serves many sizers is kept for later batches instead.
+        if len(packs) == 1 and firsts[0].shares_fit and not firsts[0].history:
+            return done
+
+        def on_trained(first: Candidate, result: Model | Exception) -> None:
+            pack = due[first.trial.number]
+            if isinstance(result, Exception):
+                for candidate in pack:
+                    candidate.failure = describe(result)
+            else:
+                self._share_out(result, FitProgress(stopped=result.finished), pack, [0] * len(pack))
+            done.add(first.trial.number)
+
+        self._concurrent.advance(firsts, share, self._data_for(firsts[0]), on_trained)
+        return done
 
     def _fit_or_split(self, pack: Sequence[Candidate], until: int) -> Iterator[Sequence[Candidate]]:
         network, half = pack[0].shape[0], -(-len(pack) // 2)
         failure = "too large" if len(pack) > self._fits_in_memory.get(network, len(pack)) else None
         try:
-            if failure is None and until > len(pack[0].history) and not pack[0].progress.stopped:
+            if failure is None and pack[0].is_due(until):
                 self._fit(pack, until)
         except torch.AcceleratorError:
             # CUDA is unusable in this process from here on, which is no fault of the other trials.
@@ -150,7 +122,11 @@ class Packer:
         else:
             model, progress = self._train(list(distinct.values()), until)
             self._last_fit = _Fit((list(distinct), until), model, progress) if pack[0].shares_fit else None
-        states, size = model.trial_states(), len(model.members) // len(distinct)
+        self._share_out(model, progress, pack, trials)
+
+    def _share_out(self, model: Model, progress: FitProgress, pack: Sequence[Candidate], trials: Sequence[int]) -> None:
+        """Gives each candidate its state and its results. `trials` says which of the model's trials is its own."""
+        states, size = model.trial_states(), len(model.members) // model.trials
         sizers = [each.config.portfolio for each in pack]
         usable = bool((model.best_epoch >= 0).any())
         with advising_on_memory(model, self._device):
@@ -163,7 +139,7 @@ class Packer:
             candidate.state, candidate.members = states[trial], model.members[:size]
             candidate.decisions, candidate.forecast = decided, forecast
             candidate.best_epochs, candidate.progress = model.best_epoch[own].tolist(), progress
-            candidate.history += [metrics.of(own) for metrics in model.history]
+            candidate.history += [each.of(own) for each in model.history if each.epoch >= len(candidate.history)]
             if stopped := [metrics.epoch for metrics in candidate.history if not metrics.healthy.all()]:
                 candidate.failure = f"training went non-finite in epoch {stopped[0]}"
 
@@ -171,9 +147,7 @@ class Packer:
         if self._last_fit is not None:
             self._last_fit = None
             gc.collect()
-        first = pack[0]
-        if first.config.features != self._data.feature_set.settings:
-            self._data = self._data_with(first.config.features)
+        first, data = pack[0], self._data_for(pack[0])
         model = first.config.build_model(
             **{name: [each.config.model[name] for each in pack] for name in first.member_settings}
         )
@@ -184,4 +158,9 @@ class Packer:
             if addons := first.addons:
                 loggers = [*addons.loggers, CurveLogger(stack.enter_context(Outbox(addons.run)))]
                 arguments |= {"callbacks": addons.callbacks, "logger": loggers, "folder": addons.folder}
-            return model, fit(model, self._data, first.config.trainer, self._device, **arguments)
+            return model, fit(model, data, first.config.trainer, self._device, **arguments)
+
+    def _data_for(self, candidate: Candidate) -> WalkForward:
+        if candidate.config.features != self._data.feature_set.settings:
+            self._data = self._data_with(candidate.config.features)
+        return self._data

@@ -15,7 +15,8 @@ from foxhunt_lit.experiment.folder import write_parquet
 from foxhunt_lit.market.account import run_accounts
 from foxhunt_lit.market.fills import FillModel
 from foxhunt_lit.tracking.store import TrackedRun
-from foxhunt_lit.tuning.pack import Candidate, Packer, TrialAddons, describe
+from foxhunt_lit.tuning.candidate import Candidate, TrialAddons
+from foxhunt_lit.tuning.pack import Packer, describe
 from foxhunt_lit.tuning.selection import blocks_of
 from foxhunt_lit.tuning.study_config import StudyConfig
 from foxhunt_lit.tuning.trial_queue import TrialQueue
@@ -75,6 +76,7 @@ class Worker:
             metrics = self._keep_returns(candidate)
             self._runs[candidate.trial.number].log_metrics({f"test/{name}": value for name, value in metrics.items()})
             queue.complete(candidate.trial, metrics)
+        self._packer.end_batch()
         self._on_progress()
         return bool(trials)
 

@@ -7,7 +7,7 @@ import torch
 
 from foxhunt_lit import DQN, Neural
 from foxhunt_lit.models.agents.qnetwork import project
-from foxhunt_lit.models.forecasters import network_training, replicas
+from foxhunt_lit.models.forecasters import replicas
 from tests.making import (
     MODELS,
     NETWORKS,
@@ -165,11 +165,11 @@ def test_a_captured_momentum_network_agrees_with_the_cpu(body):
     ids=str,
 )
 def test_members_that_train_together_take_the_steps_that_they_would_alone(name, options, monkeypatch):
-    groups, train_together = [], network_training.train_together
+    groups, train_together = [], replicas.train_together
 
     def watched(replicas, members, **rest):
         groups.append(members)
-        train_together(replicas, members, **rest)
+        return train_together(replicas, members, **rest)
 
     def trained(most):
         groups.clear()
@@ -178,7 +178,7 @@ def test_members_that_train_together_take_the_steps_that_they_would_alone(name, 
         assert groups[0] == list(range(most))
         return model.host.state_dict()
 
-    monkeypatch.setattr(network_training, "train_together", watched)
+    monkeypatch.setattr(replicas, "train_together", watched)
     alone = trained(1)
     for most in (4, 6):
         torch.testing.assert_close(trained(most), alone, atol=1e-6, rtol=0)

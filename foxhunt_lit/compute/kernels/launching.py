@@ -1,5 +1,6 @@
 """Launches kernels, and compiles several in parallel. By default, Triton compiles each in turn at its first launch."""
 
+import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -46,7 +47,7 @@ def dry_run() -> Iterator[None]:
         yield
     finally:
         _recorded.reset(token)
-    with ThreadPoolExecutor(min(torch.get_num_threads(), MOST_THREADS)) as pool:
+    with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MOST_THREADS)) as pool:
         builds = [(kernel, pool.submit(_build, kernel, each)) for (kernel, *_), each in recorded.items()]
     for kernel, build in builds:
         # Parsing in several threads sometimes fails on some Python versions. A real fault is raised again at the

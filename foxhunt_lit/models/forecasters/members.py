@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from foxhunt_lit.compute.capture import GraphCache
+from foxhunt_lit.compute.graph_cache import GraphCache
 from foxhunt_lit.data.bars import Ints
 from foxhunt_lit.datamodule.batches import Batch, date_order, runs_of
 from foxhunt_lit.datamodule.walk_forward import Period, WalkForward
@@ -211,7 +211,7 @@ class ForecasterMembers(Model):
             yield result
 
     def new_graphs(self) -> GraphCache | None:
-        return GraphCache() if "graphs" in self.execution_mode else None
+        return GraphCache(self.train_device) if "graphs" in self.execution_mode else None
 
     def predictions(self, rows: Ints | Tensor) -> dict[str, Tensor]:
         """What the active member predicts at any number of rows."""
@@ -288,13 +288,18 @@ class ForecasterMembers(Model):
     def _tuned(self, expected: Tensor) -> dict[str, Tensor]:
         """The fields of each member's best `Rule`, and that rule's scores."""
 
+        market, evidence = self.market, self.settings.evidence
+
         def tune(expected: Tensor) -> dict[str, Tensor]:
-            rule, figures = tune_rule(self.market, expected, self.settings.evidence)
+            rule, figures = tune_rule(market, expected, evidence)
             return rule._asdict() | figures
 
-        if self.graphs and expected.numel() <= MOST_TUNED_IN_A_GRAPH:
-            return self.graphs.call("tune", tune, expected)
-        return tune(expected)
+        if self.graphs is None or expected.numel() > MOST_TUNED_IN_A_GRAPH:
+            return tune(expected)
+        # A study's trials that validate on the same bars, at the same costs, share one graph.
+        bars = id(self.data.history), self.data.rows["validation"].tobytes()
+        name = bars, repr(self.settings.market), evidence, tuple(self.members)
+        return self.graphs.call(name, self.graphs.kept.setdefault(name, tune), expected)
 
     def _members_to_validate(self, in_training: bool) -> list[int]:
         if in_training:

@@ -1,22 +1,22 @@
 """Applies folds, seeds and speed-ups to a network from outside its `training_step`.
 
 There are two ways to run the same updates. In the plain one Lightning runs each batch, and its hooks swap members in
-and out. In the fused one a Lightning step is a member's whole epoch, and on a GPU each update is a CUDA graph
-and several members train at once.
+and out. In the fused one a Lightning step is a member's whole epoch. On a GPU, replicas.py then makes each update a
+CUDA graph, and trains several members at once.
 """
 
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import torch
 from lightning.pytorch.core.optimizer import _configure_optimizers, _configure_schedulers_automatic_opt
 from torch import Tensor
 
 from foxhunt_lit.compute import streams
-from foxhunt_lit.compute.capture import StreamGraph, compiled
+from foxhunt_lit.compute.capture import compiled
 from foxhunt_lit.compute.optimiser import adam_kernel, adam_step
 from foxhunt_lit.datamodule.batches import Batch, DateSampler, sample_rows
 from foxhunt_lit.datamodule.walk_forward import WalkForward
@@ -25,7 +25,6 @@ from foxhunt_lit.models.forecasters.forecaster import Forecaster
 from foxhunt_lit.models.forecasters.label_checks import fold_without_cross_sections
 from foxhunt_lit.models.forecasters.member_optimiser import MemberOptimiser
 from foxhunt_lit.models.forecasters.optimiser import FlatAdamW, FlatState
-from foxhunt_lit.models.forecasters.replicas import Replica, replica_count, train_together
 from foxhunt_lit.models.forecasters.settings import NeuralSettings
 from foxhunt_lit.models.forecasters.turns import BATCH_HOOKS, Place, TurnLoader, Turns, why_batch_by_batch
 from foxhunt_lit.models.interface import Validation
@@ -41,7 +40,6 @@ class NetworkTraining(Forecaster):
         super().__init__(**arguments)
         self.automatic_optimization = True
         self._turn: tuple[int, ExitStack] | None = None
-        self._replicas: list[Replica] = []
 
     @abstractmethod
     def loss(self, batch: Batch) -> Tensor: ...
@@ -49,14 +47,6 @@ class NetworkTraining(Forecaster):
     @abstractmethod
     def after_first_turn(self) -> None:
         """Checks what only training can show."""
-
-    @abstractmethod
-    def unshare_network(self) -> None:
-        """Replaces `network` and `flat` with new ones."""
-
-    @abstractmethod
-    def why_one_at_a_time(self) -> str | None:
-        """What, if anything, the copies of its network would have to share."""
 
     @property
     def updates_per_epoch(self) -> int:
@@ -132,10 +122,8 @@ class NetworkTraining(Forecaster):
     def warm_up(self) -> None:
         self.allocate_batch()
         self._totals, self._drawn = torch.zeros(len(self.members), 3, dtype=torch.float64), dict[int, Tensor]()
-        self._replicas, self.graphs = [], self.new_graphs()
+        self.graphs = self.new_graphs()
         self._make_update()
-        if "graphs" in self.execution_mode and isinstance(self._member.optimiser, FlatAdamW):
-            self._make_replicas()
 
     def _make_update(self) -> None:
         if self._trainer is not None and self._trainer.lightning_module is self:
@@ -158,46 +146,6 @@ class NetworkTraining(Forecaster):
             if self.why_not_fused() is None:
                 self._update = partial(self._fused_update, optimiser)
 
-    def _make_replicas(self) -> None:
-        """The first replica is the model's own network, and shows how much memory each further one will take."""
-        obstacle = self.why_one_at_a_time() if len(self.members) > 1 else None
-        torch.cuda.empty_cache()
-        before = torch.cuda.memory_reserved(self.train_device)
-        self._replicas = [self._as_replica(self)]
-        each = torch.cuda.memory_reserved(self.train_device) - before + 2 * self.flat.descent.nbytes
-        each += self.labels.nbytes * (self.settings.label != "raw")
-        try:
-            for _ in range(0 if obstacle else replica_count(len(self.members), each, self.train_device) - 1):
-                self._replicas.append(self._as_replica(twin := self._twin()))
-                # This would keep the twin alive, in a cycle, after its replica had been dropped.
-                del twin._update
-        except torch.OutOfMemoryError:
-            obstacle = "another process took the GPU's memory"
-        if obstacle:
-            reason = f"members train {len(self._replicas)} at a time, since {obstacle}"
-            self.held_back_by = "; ".join(filter(None, [self.held_back_by, reason]))
-
-    def _twin(self) -> Self:
-        """A shallow copy of the model, with its own network and its own copy of all that an update changes."""
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _modules=dict(self._modules), _buffers=dict(self._buffers), _replicas=[])
-        twin._rows, twin.graphs = self._rows.clone(), None
-        twin.unshare_member_tensors()
-        with seeded(0, self.train_device):
-            twin.unshare_network()
-        twin._make_update()
-        return twin
-
-    def _as_replica(self, model: Self) -> Replica:
-        def activate(member: int) -> None:
-            model.activate_member(member)
-            # A callback that sets the learning rate reaches only the Trainer's optimiser.
-            model._member.optimiser.param_groups[0]["lr"] = self.learning_rate()
-            model._member.swap_in(member)
-
-        with self.autocast(training=False):
-            return Replica(activate, model._member, model._rows, StreamGraph(model._update, self.train_device))
-
     def learning_rate(self) -> float:
         return self._member.optimiser.param_groups[0]["lr"] if hasattr(self, "_member") else self.settings.lr
 
@@ -207,7 +155,7 @@ class NetworkTraining(Forecaster):
 
     def release(self) -> None:
         self.end_turn()
-        self._update, self._replicas, self.graphs = self._plain_update, [], None
+        self._update, self.graphs = self._plain_update, None
         super().release()
 
     # Turns, in either way of running.
@@ -287,28 +235,6 @@ class NetworkTraining(Forecaster):
         return super().take_means()
 
     # The fused way, which an ensemble uses too.
-
-    def advance(self, step: int) -> None:
-        """With replicas, members train in blocks. The step of a block's first member trains them all."""
-        if not (block := len(self._replicas)):
-            super().advance(step)
-        elif step % block == 0:
-            members = (step + self.host["active"][step : step + block].nonzero()[:, 0]).tolist()
-            with self.clock.timing("training"):
-                self._learn_together(members)
-
-    def _learn_together(self, members: list[int]) -> None:
-        replicas, updates = self._replicas[: len(members)], self.updates_per_epoch
-        train_together(
-            replicas,
-            members,
-            rows=lambda member: self._rows_of(member, updates),
-            seed=lambda member: member_seed(self.members[member], NOISE, self.epoch),
-        )
-        for member, replica in zip(members, replicas, strict=True):
-            replica.graph.end()
-            self._totals[member, 2] += updates
-            self._finish_turn(member, replica.optimiser)
 
     def learn(self, member: int) -> None:
         self._begin_turn(member)

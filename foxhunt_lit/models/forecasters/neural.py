@@ -19,9 +19,9 @@ from foxhunt_lit.models.forecasters.forecast_graphs import predict_in_graphs
 from foxhunt_lit.models.forecasters.heads import Head, QuantileHead
 from foxhunt_lit.models.forecasters.kernel_checks import layer_checks
 from foxhunt_lit.models.forecasters.layers import Block, Fusible
-from foxhunt_lit.models.forecasters.network_training import NetworkTraining
 from foxhunt_lit.models.forecasters.optimiser import FlatAdamW, FlatState, WeightLoader, flat_weights
 from foxhunt_lit.models.forecasters.optimiser_config import build_optimiser, build_scheduler
+from foxhunt_lit.models.forecasters.replicas import ReplicatedTraining
 from foxhunt_lit.models.forecasters.settings import NeuralSettings
 from foxhunt_lit.models.host_state import empty_rows
 from foxhunt_lit.models.optimiser_check import optimiser_check
@@ -40,7 +40,7 @@ class BodyAndHead(nn.Module):
         return self.head.forecast(self.body(*inputs), self.atoms)
 
 
-class Neural(NetworkTraining):
+class Neural(ReplicatedTraining):
     """A forecaster that is a network. A subclass annotates `settings` and writes `make_body`.
 
     The body is trained for each fold and seed, with validation, early stopping and checkpoints. It may be any module
@@ -171,7 +171,7 @@ class Neural(NetworkTraining):
                 module.recompute = settings.recompute
             if isinstance(module, Fusible):
                 module.fused = module.kernel in self.kernels
-        self.network = network.to(self.train_device)
+        self.network, self._graph_name = network.to(self.train_device), object()
         self.flat, self.run_body = FlatState(network, settings.sparsity, settings.averaging), network.body.__call__
 
     def kernel_checks(self) -> list[KernelCheck]:
@@ -227,7 +227,8 @@ class Neural(NetworkTraining):
         if self.graphs and (numbers := self.numbers_in_a_graph):
             rows = torch.as_tensor(rows, device=self.train_device)
             with torch.no_grad(), self.autocast(training=False):
-                if found := predict_in_graphs(self.graphs, partial(Neural.predict, self), rows, numbers):
+                in_a_graph = partial(self.graphs.call, self._graph_name, partial(Neural.predict, self))
+                if found := predict_in_graphs(in_a_graph, rows, numbers):
                     return found
         return super().predictions(rows)
 
