@@ -1,6 +1,8 @@
 """DQN's fast path on a CPU against its plain steps, which use autograd."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import fields
 
 import pytest
@@ -36,19 +38,18 @@ def two_threads(monkeypatch):
     """Each takes several groups. Only the updates get them, since torch's own threads crawl on a busy machine."""
     monkeypatch.setattr(updates, "FEWEST_SAMPLES", 1)
     monkeypatch.setattr(updates, "MOST_SAMPLES", 100)
-    before, run = torch.get_num_threads(), ThreadedUpdates.run
+    before = torch.get_num_threads()
 
-    def run_on_two(*arguments):
+    @contextmanager
+    def given_two_cores():
         torch.set_num_threads(2)
         try:
-            return run(*arguments)
+            yield
         finally:
-            with ThreadPoolExecutor() as pool:
-                afterwards = torch.get_num_threads(), pool.submit(torch.get_num_threads).result()
             torch.set_num_threads(before)
-            assert afterwards == (2, 2)
 
-    monkeypatch.setattr(ThreadedUpdates, "run", run_on_two)
+    monkeypatch.setattr(ThreadedUpdates, "__init__", given_two_cores()(ThreadedUpdates.__init__))
+    return given_two_cores
 
 
 def prepared(data, kind=DQN, precision="32-true", **changes):
@@ -99,12 +100,16 @@ def test_training_on_two_threads_acts_learns_and_records_as_the_plain_steps_do(d
     torch.testing.assert_close(fast.take_means(), plain.take_means(), rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.usefixtures("two_threads")
-def test_an_error_on_a_thread_reaches_the_caller(data, monkeypatch):
+def test_an_error_on_a_thread_reaches_the_caller_and_torch_gets_its_threads_back(data, monkeypatch, two_threads):
+    def fail(*_):
+        raise RuntimeError(f"{threading.current_thread().name} has {torch.get_num_threads()}")
+
     model = prepared(data)
-    monkeypatch.setattr(replay, "reprioritise", lambda *_: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
-        model.advance(0)
+    monkeypatch.setattr(replay, "reprioritise", fail)
+    with two_threads(), ThreadPoolExecutor() as later:
+        with pytest.raises(RuntimeError, match=r"ThreadPoolExecutor.* has 1"):
+            model.advance(0)
+        assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 2
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from foxhunt_lit.market.actions import Actions, part_sizes
 from foxhunt_lit.market.protocol import HasGoals, Step
 from foxhunt_lit.market.rewards import TargetReturn
 from foxhunt_lit.models.agents import exploring, replay
-from foxhunt_lit.models.agents.dqn_fast_path import DQNFastPath
+from foxhunt_lit.models.agents.dqn_fast_path import DQNFastPath, sharing_cores
 from foxhunt_lit.models.agents.dqn_learner import ExplorationNoise, Learner, PlainUpdates
 from foxhunt_lit.models.agents.hindsight import later_in_episode
 from foxhunt_lit.models.agents.inference import Act
@@ -209,6 +209,10 @@ class DQN(PackedAgent):
     def keep(self) -> None:
         self.replay.add(self._fresh)
         self.acting.copy_(self.weights)
+
+    def advance(self, step: int) -> None:
+        with sharing_cores(self.updater):
+            super().advance(step)
 
     def diagnostics(self) -> Diagnostics:
         diagnostics = super().diagnostics()

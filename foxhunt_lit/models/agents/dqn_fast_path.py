@@ -1,6 +1,7 @@
 """When DQN's updates can run as Triton kernels or on a CPU's fast path, and how those are put in place and checked."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -48,7 +49,9 @@ class DQNFastPath(FastPath):
                 agent.market, agent.learner, agent.replay, agent.settings.batch_size, agent.bf16
             )
         elif _suits_the_cpu_path(agent):
-            agent.updater = ThreadedUpdates(agent.market, agent.learner, agent.replay, agent.adam_step)
+            agent.updater = ThreadedUpdates(
+                agent.market, agent.learner, agent.replay, agent.settings.batch_size, agent.adam_step
+            )
             agent.explorer = Explorer()
 
     def rehearse(self, agent: Any) -> None:
@@ -58,6 +61,11 @@ class DQNFastPath(FastPath):
     def update_check(self, agent: Any) -> KernelCheck:
         shape = agent.updater.shape, agent.updater.layers, len(agent.members)
         return KernelCheck(("update",), shape, partial(self.precompiled, agent, partial(_compare_updates, agent)))
+
+
+def sharing_cores(updater: object) -> AbstractContextManager[None]:
+    """The context for a whole iteration, so that collecting leaves no thread of torch's in the updates' way."""
+    return updater.sharing_cores() if isinstance(updater, ThreadedUpdates) else nullcontext()
 
 
 def _suits_the_cpu_path(agent: Any) -> bool:

@@ -47,7 +47,7 @@ class Observations:
         """[..., member, sample, field] -> [..., member, sample, feature]."""
         if self._table is None:
             market = copy.copy(self._market)
-            market.scaler = market.scaler[members]
+            market.scaler = market.scaler[torch.arange(len(market.members))[members]]
             return market.observe(torch.from_numpy(states)).numpy()
         found = self._table.take(states[..., 0].astype(np.intp) + (self._first_row[members] - 1), 0)
         first_holdings = np.arange(self._market.features.shape[1], found.size, found.shape[-1])

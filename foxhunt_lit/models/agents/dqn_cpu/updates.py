@@ -1,10 +1,10 @@
 """The updates. Members share nothing, so groups of them take their updates on threads of their own."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,22 +26,43 @@ class ThreadedUpdates:
     """Stands in for `PlainUpdates`."""
 
     def __init__(
-        self, market: MarketEnvironment, learner: Learner, memory: replay.Replay, adam: Callable[..., Tensor]
+        self,
+        market: MarketEnvironment,
+        learner: Learner,
+        memory: replay.Replay,
+        batch: int,
+        adam: Callable[..., Tensor],
     ) -> None:
         self._observations, self._learner, self._replay = Observations(market), learner, memory
         self._step_down = PlainUpdates(market, learner, memory, lambda function: function, adam).step_down
+        self._threads, self._groups = share_out(len(market.members), batch, torch.get_num_threads())
+        self._cores_each = torch.get_num_threads() // self._threads
+
+    @contextmanager
+    def sharing_cores(self) -> Iterator[None]:
+        """Limits torch to one thread's share of the cores, since its spare threads spin for a while after each job."""
+        if self._threads == 1:
+            yield
+            return
+        before = torch.get_num_threads()
+        torch.set_num_threads(self._cores_each)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
 
     def run(
         self, state: AdamState, averaged: Tensor, numbers: Mapping[str, Tensor], uniforms: Tensor, normals: Tensor
     ) -> tuple[list[Tensor], list[Tensor]]:
-        threads, groups = share_out(len(averaged), uniforms.shape[-1], torch.get_num_threads())
-        jobs = [partial(self._run_group, group, state, averaged, numbers, uniforms) for group in groups]
-        figures, norms = zip(*_on_threads(jobs, threads), strict=True)
+        run_group = partial(self._run_group, state, averaged, numbers, uniforms)
+        pool = ThreadPoolExecutor(self._threads, initializer=torch.set_num_threads, initargs=(self._cores_each,))
+        with self.sharing_cores(), pool:
+            figures, norms = zip(*(pool.map if self._threads > 1 else map)(run_group, self._groups), strict=True)
         return list(torch.cat(figures, -1)), list(torch.cat(norms, -1))
 
     @torch.inference_mode()
     def _run_group(
-        self, members: slice, state: AdamState, averaged: Tensor, numbers: Mapping[str, Tensor], uniforms: Tensor
+        self, state: AdamState, averaged: Tensor, numbers: Mapping[str, Tensor], uniforms: Tensor, members: slice
     ) -> tuple[Tensor, Tensor]:
         state, averaged, size = AdamState(*(part[members] for part in state)), averaged[members], uniforms.shape[-1]
         numbers = {name: each[members] for name, each in numbers.items()}
@@ -64,16 +85,3 @@ def share_out(members: int, batch: int, cores: int) -> tuple[int, list[slice]]:
     threads = max(count for count in range(1, most + 1) if cores % count == 0)
     count = min(threads * -(-members * batch // (threads * MOST_SAMPLES)), members)
     return threads, [slice(*ends) for ends in pairwise(members * index // count for index in range(count + 1))]
-
-
-def _on_threads(jobs: Sequence[Callable[[], Any]], threads: int) -> list[Any]:
-    """Runs the jobs on so many threads, which divide torch's own threads between them."""
-    if threads == 1:
-        return [job() for job in jobs]
-    cores = torch.get_num_threads()
-    try:
-        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(cores // threads,)) as pool:
-            return list(pool.map(lambda job: job(), jobs))
-    finally:
-        # Threads that start later take their number from the last call, whichever thread made it.
-        torch.set_num_threads(cores)
