@@ -78,13 +78,14 @@ def capture(phases: Sequence[Phase], state: Sequence[Tensor]) -> list[Phase]:
     return [graph.replay for graph in graphs]
 
 
-def unused_streams(count: int) -> list[torch.cuda.Stream]:
+def unused_streams(count: int, priority: int = 0) -> list[torch.cuda.Stream]:
     """Streams on which no graph that still exists was recorded or, once those run out, the least used ones.
 
     Matrix products keep a workspace for each stream. Two graphs of one stream must not run at the same time, and
     destroying either frees the workspace that the other uses.
     """
-    uses, pool = Counter(_streams_of_graphs.values()), [torch.cuda.Stream() for _ in range(STREAMS_IN_THE_POOL)]
+    uses = Counter(_streams_of_graphs.values())
+    pool = [torch.cuda.Stream(priority=priority) for _ in range(STREAMS_IN_THE_POOL)]
     return sorted(pool, key=lambda stream: (uses[stream.cuda_stream], stream.cuda_stream))[:count]
 
 

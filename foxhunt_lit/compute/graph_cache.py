@@ -35,7 +35,9 @@ class GraphCache:
         self._device, self._shared, self._has_memory = device, shared, True
         self._can_capture: dict[Hashable, bool] = {}
         self._graphs: dict[Hashable, _Recorded] = {}
-        self._stream: torch.cuda.Stream | None = None
+        with torch.cuda.device(device):
+            # The host waits for these graphs, so they go ahead of any training on other streams.
+            (self._stream,) = unused_streams(1, priority=-1)
         self._pool = torch.cuda.graph_pool_handle()
         self.kept: dict[Hashable, Function] = {}
         """Functions that must outlive their first caller, since later callers replay the same graph."""
@@ -57,14 +59,12 @@ class GraphCache:
                 return function(argument)
         graph, given, outputs = self._graphs[key]
         given.copy_(argument)
-        graph.replay()
+        run_on(self._stream, graph.replay)
         return {name: values.clone() for name, values in outputs.items()}
 
     def _record(self, function: Function, argument: Tensor) -> _Recorded:
         outputs = dict[str, Tensor]()
         with torch.cuda.device(self._device):
-            if self._stream is None:
-                (self._stream,) = unused_streams(1)
             # This call makes the stream's workspaces, which a graph cannot do.
             run_on(self._stream, partial(function, argument))
             make_room_to_record(self._shared)

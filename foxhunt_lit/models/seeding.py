@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -12,7 +13,9 @@ from foxhunt_lit.market.protocol import Member
 FIRST_WEIGHTS, ROWS, NOISE, ANOTHER_DRAW = range(4)
 
 
+@lru_cache(maxsize=4096)
 def member_key(member: Member, *purpose: int) -> Tensor:
+    """It is remembered, since every trial of a study asks for the same keys. Do not change it in place."""
     return streams.derive(torch.tensor([member.seed]), member.fold, *purpose)
 
 

@@ -136,7 +136,7 @@ def test_warming_up_builds_all_of_ppos_kernels_ahead_and_changes_nothing(monkeyp
     before, built, build = deepcopy(model.state_dict()), [], launching._build
     monkeypatch.setattr(launching, "_build", lambda kernel, launch: built.append(kernel) or build(kernel, launch))
     model.warm_up()
-    assert (len(set(built)), capsys.readouterr().err) == (8, "")
+    assert (len(set(built)), capsys.readouterr().err) == (7, "")
     torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
     assert model.take_means()[0] == {}
 

@@ -54,7 +54,7 @@ def spoil(monkeypatch, module, name, after):
 
 def zero_a_layer(_, gradient, *others):
     shape = others[-1]
-    gradient[..., shape.second : shape.last - shape.width] = 0
+    gradient.flat[..., shape.second : shape.last - shape.width] = 0
 
 
 FAULTS = {

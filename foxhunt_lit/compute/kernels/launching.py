@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from foxhunt_lit import terminal
 
@@ -58,7 +59,7 @@ def dry_run() -> Iterator[None]:
 
 def _build(kernel: Any, recorded: Launch) -> None:
     grid, arguments, options = recorded
-    with torch.cuda.device_of(next(each for each in arguments if isinstance(each, Tensor))):
+    with torch.cuda.device_of(next(each for each in tree_leaves(arguments) if isinstance(each, Tensor))):
         # Triton's interpreter compiles nothing, and returns None.
         if (built := kernel.warmup(*arguments, grid=grid, **options)) is not None:
             # Indexing a compiled kernel with a grid loads it, and builds its launcher with the C compiler.

@@ -131,7 +131,7 @@ def _keep(
         )
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["parts"])
 def _step(
     state: AdamState,
     settings: StepSettings,
@@ -174,14 +174,25 @@ def _step(
         tl.store(norms + member, norm)
 
 
-def step(state: AdamState, gradient: Tensor, settings: StepSettings, first: FirstLayers | None = None) -> Tensor:
-    """Takes a step and returns the gradient's norm. `first` goes with `settings.pull`."""
+def step(
+    state: AdamState,
+    gradient: Tensor,
+    settings: StepSettings,
+    first: FirstLayers | None = None,
+    sums: Tensor | None = None,
+) -> Tensor:
+    """Takes a step and returns the gradient's norm. `first` goes with `settings.pull`.
+
+    A kernel that makes the gradient can save a launch by giving its `sums`, in the form that `_squares` writes.
+    """
     (members, size), first = gradient.shape, first or FirstLayers(0, 1, networks=0)
-    span = BLOCK.value * triton.cdiv(size, BLOCK.value * MOST_PARTS)
-    parts, gradient, options = triton.cdiv(size, span), gradient.contiguous(), overlapping(gradient.device)
-    sums, norms = gradient.new_empty(members, parts + 1), gradient.new_empty(members)
-    launch(_squares, (parts, members), gradient, state.updates, sums, size, span, **options)
-    given = state, settings, gradient, sums, norms, size, parts, triton.next_power_of_2(MOST_PARTS), first
+    gradient, options = gradient.contiguous(), overlapping(gradient.device)
+    if sums is None:
+        span = BLOCK.value * triton.cdiv(size, BLOCK.value * MOST_PARTS)
+        sums = gradient.new_empty(members, triton.cdiv(size, span) + 1)
+        launch(_squares, (sums.shape[1] - 1, members), gradient, state.updates, sums, size, span, **options)
+    parts, norms = sums.shape[1] - 1, gradient.new_empty(members)
+    given = state, settings, gradient, sums, norms, size, parts, MOST_PARTS, first
     launch(_step, (first.networks * first.programs_each + triton.cdiv(size, BLOCK.value), members), *given, **options)
     return norms
 

@@ -16,6 +16,7 @@ FEATURE_LIMIT = tl.constexpr(scaling.FEATURE_LIMIT)
 STYLES = tl.constexpr(3)
 # The number of samples that one Triton program handles.
 TILE = 64
+X = dict(fuse=1, tail=1, early=1, group=64, loop=1, drop=0, ahead=1, regs=0, side=64, warps=4, stages=3)
 # In float32, layers up to this wide are held whole.
 WHOLE_IN_FLOAT32 = 32
 
@@ -38,6 +39,8 @@ class Shape:
     fits only narrow ones.
     """
 
+    drop: int = 0
+
     @property
     def inputs(self) -> int:
         return self.features + self.holdings
@@ -49,6 +52,15 @@ class Shape:
     @property
     def input_block(self) -> int:
         return min(_padded(self.inputs), 32)
+
+    @property
+    def whole_first_layer(self) -> bool:
+        """Whether the first layer is held whole, as two blocks of inputs. A wider one is read a block at a time."""
+        return self.input_block < self.inputs <= 2 * self.input_block and bool(X["tail"])
+
+    @property
+    def last_block(self) -> int:
+        return _padded(self.inputs - self.input_block)
 
     @property
     def unit_block(self) -> int:
@@ -155,23 +167,63 @@ def _activate(signal: tl.tensor, shape: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def load_first_layer(network: tl.tensor, shape: tl.constexpr) -> tuple[tl.tensor, ...]:
+    """The first layer's bias and, if the layer is held whole, its two blocks of weights, each [input, unit]."""
+    unit = permuted_units(shape.padded_width, shape)
+    layer = (tl.load(network + shape.second - shape.width + unit, unit < shape.width, 0.0),)
+    if shape.whole_first_layer:
+        leading, last = tl.arange(0, shape.input_block), shape.input_block + tl.arange(0, shape.last_block)
+        layer += (
+            matrix(network, unit[None, :], leading[:, None], shape.width, shape.inputs),
+            matrix(network, unit[None, :], last[:, None], shape.width, shape.inputs),
+        )
+    return layer
+
+
+@triton.jit
+def _add_inputs(
+    first: tl.tensor, seen: tl.tensor, weights: tl.tensor, column: tl.tensor, kept: tl.tuple | None, batch: tl.constexpr, shape: tl.constexpr
+) -> tl.tensor:
+    if kept is not None:
+        tl.store(kept[0] + column * batch, seen, kept[1] & (column[None, :] < shape.inputs))
+    return product(seen, weights, first, shape)
+
+
+@triton.jit
 def first_layer(
     network: tl.tensor,
+    layer: tl.tuple,
     observations: Observations,
     member: tl.tensor,
     row: tl.tensor,
     holding: tl.tensor,
     shape: tl.constexpr,
+    kept: tl.tuple | None = None,
+    batch: tl.constexpr = 0,
 ) -> tl.tensor:
-    """The first hidden layer, [sample, unit], with its units in the order of `permuted_units`."""
+    """The first hidden layer, [sample, unit], with its units in the order of `permuted_units`.
+
+    `layer` is from `load_first_layer`. `kept` holds pointers, [sample, 1], and whether to store the observations
+    there, as [input, batch].
+    """
     unit = permuted_units(shape.padded_width, shape)
     first = tl.zeros((row.shape[0], unit.shape[0]), tl.float32)
-    bias = tl.load(network + shape.second - shape.width + unit, unit < shape.width, 0.0)
-    for start in range(0, shape.inputs, shape.input_block):
-        column = start + tl.arange(0, shape.input_block)
-        weights = matrix(network, unit[None, :], column[:, None], shape.width, shape.inputs)
-        first = product(observe(observations, member, row, holding, column, shape), weights, first, shape)
-    return _activate(first + bias, shape)
+    if shape.whole_first_layer:
+        leading, last = tl.arange(0, shape.input_block), shape.input_block + tl.arange(0, shape.last_block)
+        seen = observe(observations, member, row, holding, leading, shape)
+        first = _add_inputs(first, seen, layer[1], leading, kept, batch, shape)
+        if shape.features > shape.input_block:
+            rest = observe(observations, member, row, holding, last, shape)
+        else:
+            rest = (last[None, :] == shape.features + holding[:, None]).to(tl.float32)
+        first = _add_inputs(first, rest, layer[2], last, kept, batch, shape)
+    else:
+        for start in range(0, shape.inputs, shape.input_block):
+            column = start + tl.arange(0, shape.input_block)
+            weights = matrix(network, unit[None, :], column[:, None], shape.width, shape.inputs)
+            seen = observe(observations, member, row, holding, column, shape)
+            first = _add_inputs(first, seen, weights, column, kept, batch, shape)
+    return _activate(first + layer[0], shape)
 
 
 @triton.jit
@@ -204,11 +256,10 @@ def forward(
     shape: tl.constexpr,
 ) -> tl.tensor:
     """One network's outputs: [sample, output]."""
+    first = first_layer(network, load_first_layer(network, shape), observations, member, row, holding, shape)
     if shape.whole_layers:
-        layers = load_later_layers(network, outputs, shape)
-        output = later_layers(first_layer(network, observations, member, row, holding, shape), layers, shape)[1]
+        output = later_layers(first, load_later_layers(network, outputs, shape), shape)[1]
     else:
-        first = first_layer(network, observations, member, row, holding, shape)
         output = later_layers_in_blocks(first, network, outputs, None, 0, shape)
     return output
 

@@ -18,6 +18,7 @@ from foxhunt_lit.compute.kernels.policy import (
     first_layer,
     later_layers,
     later_layers_in_blocks,
+    load_first_layer,
     load_later_layers,
     log_softmax,
 )
@@ -98,6 +99,7 @@ def _roll_out(
     state += 4 * (member * envs + env)
     row, end, held, exposure = _fields(state)
     weights += member * shape.size
+    layer = load_first_layer(weights, shape)
     if shape.whole_layers:
         layers = load_later_layers(weights, shape.choices, shape)
     for time in range(length):
@@ -107,7 +109,13 @@ def _roll_out(
         closing = tl.zeros_like(real)
         if tables.closing is not None:
             closing = tl.load(tables.closing + row)
-        first = first_layer(weights, observations, member, row, held, shape)
+        # The network reads these back from memory. Otherwise Triton would keep the whole account in each of the
+        # layouts that the network uses, and run out of registers.
+        tl.store(steps.seen + 2 * place, row, real)
+        tl.store(steps.seen + 2 * place + 1, held, real)
+        tl.debug_barrier()
+        seen = tl.load(steps.seen + 2 * place), tl.load(steps.seen + 2 * place + 1)
+        first = first_layer(weights, layer, observations, member, seen[0], seen[1], shape)
         if shape.whole_layers:
             logits = later_layers(first, layers, shape)[1]
         else:
@@ -131,8 +139,6 @@ def _roll_out(
         holding, net, exposure = _settle(tables, row, held, exposure, target, style, styles, compounds)
 
         terminated, truncated = net <= -1, row + 1 >= end
-        tl.store(steps.seen + 2 * place, row, real)
-        tl.store(steps.seen + 2 * place + 1, held, real)
         tl.store(steps.reached + 2 * place, row + 1, real)
         tl.store(steps.reached + 2 * place + 1, holding, real)
         tl.store(steps.log_prob + place, log_prob, real)

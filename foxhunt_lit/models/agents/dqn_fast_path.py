@@ -50,7 +50,7 @@ class DQNFastPath(FastPath):
 
     def update_check(self, agent: Any) -> KernelCheck:
         shape = agent.updater.shape, agent.updater.layers, len(agent.members)
-        return KernelCheck(("update",), shape, partial(self.precompiled, agent, partial(_compare_updates, agent)))
+        return KernelCheck(("update",), shape, partial(_compare_updates, agent))
 
 
 def favour_a_target(network: QNetwork, weights: torch.Tensor) -> None:

@@ -1,6 +1,6 @@
 """Speed-ups that are applied to an agent from outside, so that its own file holds only its algorithm."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -50,20 +50,24 @@ class FastPath:
 
     def checks(self, agent: Any) -> list[KernelCheck]:
         if "update" in agent.kernels:
-            own = self.update_check(agent)
+            kernels, shape, compare = self.update_check(agent)
+
+            def build_and_compare() -> None:
+                self.precompile(agent)
+                with torch.no_grad():
+                    compare()
+
             # A subclass may change what the plain steps do, and its answer must not be taken for another's.
-            own = own._replace(shape=(own.shape, type(agent), type(agent.environment)))
+            own = KernelCheck(kernels, (shape, type(agent), type(agent.environment)), build_and_compare)
             return [own, KernelCheck(own.kernels, "random numbers", partial(_compare_streams, agent))]
         return [optimiser_check(agent.weights.detach(), masked=False)] if "optimiser" in agent.kernels else []
 
-    def precompiled(self, agent: Any, then: Callable[[], None] = lambda: None) -> None:
-        """Builds the algorithm's own kernels in parallel, and `then` calls a function that launches them."""
+    def precompile(self, agent: Any) -> None:
+        """Builds the algorithm's own kernels in parallel, ahead of their first launch."""
         if "update" in agent.kernels:
             with dry_run(), torch.no_grad(), agent.autocast(training=True):
                 self.rehearse(agent)
             agent.take_means()
-        with torch.no_grad():
-            then()
 
 
 def _compare_streams(agent: Any) -> None:

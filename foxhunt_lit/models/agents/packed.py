@@ -211,7 +211,7 @@ class PackedAgent(AgentBase):
         return self.environment.validate(partial(self.act, weights))
 
     def warm_up(self) -> None:
-        self.fast_path.precompiled(self)
+        self.fast_path.precompile(self)
         self._iterations = int(self.iteration[0])
         steps = (self.collect, self.learn, self._end_iteration)
         phases = [*(self._cast(step, training=True) for step in steps), self._cast(self._validate, training=False)]

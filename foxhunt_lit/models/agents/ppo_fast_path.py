@@ -35,7 +35,7 @@ class PPOFastPath(FastPath):
         if "update" in agent.kernels:
             from foxhunt_lit.models.agents.ppo_kernels import KernelSteps
 
-            agent.steps = KernelSteps(agent.market, agent.networks, agent.bf16)
+            agent.steps = KernelSteps(agent.market, agent.networks, agent.updates, agent.bf16)
             agent.score_weights = agent.steps.validate
 
     def rehearse(self, agent: Any) -> None:
@@ -48,7 +48,7 @@ class PPOFastPath(FastPath):
         settings, market = agent.settings, agent.market
         sizes = len(agent.members), settings.environments, settings.rollout_steps, settings.batch_size
         shape = agent.steps.shape, sizes, market.compounds, market.closing is None
-        return KernelCheck(("rollout", "update"), shape, partial(self.precompiled, agent, partial(_compare, agent)))
+        return KernelCheck(("rollout", "update"), shape, partial(_compare, agent))
 
 
 def _compare(agent: Any) -> None:
@@ -120,6 +120,9 @@ def _compare_gradients(
     pieces = [*agent.networks.actor.pieces, *agent.networks.critic.pieces]
     require_near("the gradient", found, wanted, tolerance(agent.bf16), pieces)
     require_near("the loss", figures.mean(-1), wanted_figures, tolerance(agent.bf16))
+    spare = AdamState._make(each.clone() for each in agent.adam_state)
+    norm = agent.steps.step_down(spare, found, numbers_for_a_check(agent))
+    require_near("the gradient's norm", norm, found.norm(dim=1), 1e-3)
 
 
 def _compare_plans(agent: Any, weights: Tensor) -> None:

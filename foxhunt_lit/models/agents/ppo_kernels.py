@@ -17,7 +17,7 @@ class KernelSteps:
 
     carry_back = staticmethod(rollout.carry_back)
 
-    def __init__(self, market: MarketEnvironment, networks: ActorCritic, bf16: bool) -> None:
+    def __init__(self, market: MarketEnvironment, networks: ActorCritic, updates: Tensor, bf16: bool) -> None:
         actor, critic = networks.actor, networks.critic
         self.shape = policy.Shape(
             features=market.features.shape[1],
@@ -29,6 +29,7 @@ class KernelSteps:
             size=actor.size + critic.size,
             relu=actor.activation == "relu",
             bf16=bf16,
+            drop=policy.X["drop"],
             whole_layers=bf16 or actor.widths[1] <= policy.WHOLE_IN_FLOAT32,
         )
         self._exact_shape = replace(self.shape, bf16=False, whole_layers=self.shape.width <= policy.WHOLE_IN_FLOAT32)
@@ -36,8 +37,8 @@ class KernelSteps:
         tables = (getattr(market, name) for name in rollout.MarketTables._fields)
         self._tables = rollout.MarketTables._make(None if table is None else table.contiguous() for table in tables)
         self._market = market
-        self._gradient = market.features.new_zeros(len(market.members), self.shape.size)
-        self._rounded = torch.zeros_like(self._gradient, dtype=torch.bfloat16) if bf16 else None
+        self._gradient = ppo.Gradient.of(updates, self.shape)
+        self._rounded = torch.zeros_like(self._gradient.flat, dtype=torch.bfloat16) if bf16 else None
 
     def readable(self, weights: Tensor) -> Tensor:
         """In bf16 the kernels read a rounded copy of the weights, which `step_down` then keeps up to date."""
@@ -56,12 +57,13 @@ class KernelSteps:
     ) -> tuple[Tensor, Tensor]:
         own = ppo.Coefficients._make(numbers[name] for name in ppo.Coefficients._fields)
         given = (self._gradient, weights, self._observations, experience, rows, own, self.shape)
-        return self._gradient, ppo.clipped_gradient(*given)
+        return self._gradient.flat, ppo.clipped_gradient(*given)
 
     def step_down(self, state: AdamState, gradient: Tensor, numbers: Mapping[str, Tensor]) -> Tensor:
         settings = optimiser.StepSettings.of_an_agent(numbers)._replace(rounded=self._rounded)
         first = optimiser.FirstLayers(self.shape.inputs, self.shape.width, 2, self.shape.actor_size)
-        return optimiser.step(state, gradient, settings, first)
+        sums = self._gradient.sums if gradient is self._gradient.flat and ppo.X["fuse"] else None
+        return optimiser.step(state, gradient, settings, first, sums)
 
     def plan(self, weights: Tensor) -> Tensor:
         """For the validation period, and so never in bf16."""

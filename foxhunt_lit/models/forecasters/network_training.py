@@ -18,6 +18,7 @@ from torch import Tensor
 from foxhunt_lit.compute import streams
 from foxhunt_lit.compute.capture import compiled
 from foxhunt_lit.compute.optimiser import adam_kernel, adam_step
+from foxhunt_lit.compute.rounded_weights import with_rounded_weights
 from foxhunt_lit.datamodule.batches import Batch, DateSampler, sample_rows
 from foxhunt_lit.datamodule.walk_forward import WalkForward
 from foxhunt_lit.errors import InputError
@@ -143,6 +144,8 @@ class NetworkTraining(Forecaster):
             )
             if fused:
                 self.run_body = compiled(self.network.get_submodule("body").forward, whole=False)
+            elif self.execution_mode == "graphs" and self.bf16 and not self.settings.recompute:
+                self.run_body = with_rounded_weights(self.network.get_submodule("body"))
             if self.why_not_fused() is None:
                 self._update = partial(self._fused_update, optimiser)
 
@@ -156,6 +159,8 @@ class NetworkTraining(Forecaster):
     def release(self) -> None:
         self.end_turn()
         self._update, self.graphs = self._plain_update, None
+        if self.is_prepared:
+            self.run_body = self.network.get_submodule("body").__call__
         super().release()
 
     # Turns, in either way of running.
