@@ -125,7 +125,7 @@ def make_room_to_record(others_are_running: bool) -> None:
 class StreamGraph:
     """A phase as a CUDA graph with a stream and a random number generator of its own, so that several can run at once.
 
-    The phase runs once before it is recorded. Replay it on `stream`, between `begin` and `end`.
+    The phase runs once before it is recorded. Replay it between `begin` and `end`.
     """
 
     def __init__(self, phase: Phase, device: torch.device, others_are_running: bool = False) -> None:
@@ -137,14 +137,25 @@ class StreamGraph:
             try:
                 run_on(self.stream, phase)
                 make_room_to_record(others_are_running)
-                self.replay = record(self.stream, phase).replay
+                self._graph = record(self.stream, phase)
             finally:
                 default.graphsafe_set_state(shared)
 
-    def begin(self, seed: int) -> None:
-        """Seeds its random numbers, and has its stream wait for the work that the current one has been given."""
-        self._generator.manual_seed(seed)
+    def begin(self, seed: int | None = None) -> None:
+        """Has its stream wait for the current one. Without a `seed`, its random numbers go on from the first run's."""
+        if seed is not None:
+            self._generator.manual_seed(seed)
         self.stream.wait_stream(torch.cuda.current_stream(self.stream.device))
+
+    def replay_on(self, argument: Tensor, values: Tensor, after_each: Phase = lambda: None) -> None:
+        """Queues a replay for each of `values`, after copying it into `argument`, which the phase reads."""
+        with torch.cuda.stream(self.stream):
+            for value in values:
+                argument.copy_(value)
+                self._graph.replay()
+                after_each()
+        # The values were made on another stream, which could otherwise use their memory again too soon.
+        values.record_stream(self.stream)
 
     def end(self) -> None:
         """Has the current stream wait for its replays."""

@@ -46,7 +46,7 @@ class GraphCache:
         if not self._has_memory:
             return function(argument)
         if not self._can_capture.get(key := (name, argument.shape)):
-            with _noting_waits() as waits:
+            with noting_waits() as waits:
                 result = function(argument)
             self._can_capture[key] = not waits
             return result
@@ -73,7 +73,7 @@ class GraphCache:
 
 
 @contextmanager
-def _noting_waits() -> Iterator[list[warnings.WarningMessage]]:
+def noting_waits() -> Iterator[list[warnings.WarningMessage]]:
     """Gives a list, which holds a warning afterwards for each time that the host waited for a GPU."""
     before, waits = torch.cuda.get_sync_debug_mode(), list[warnings.WarningMessage]()
     with warnings.catch_warnings(record=True) as raised:

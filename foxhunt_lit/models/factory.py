@@ -13,7 +13,7 @@ from foxhunt_lit.errors import InputError
 from foxhunt_lit.market.settings import Market
 from foxhunt_lit.models.class_paths import class_at, config_of, path_of
 from foxhunt_lit.models.estimators.wrapped import WrappedEstimator
-from foxhunt_lit.models.forecasters.plain_module import PlainModule
+from foxhunt_lit.models.forecasters.graphed_module import GraphedModule
 from foxhunt_lit.models.model import Model
 from foxhunt_lit.models.wrapping import Wrapper
 from foxhunt_lit.settings import build
@@ -38,7 +38,7 @@ def as_model(kind: type) -> type[Model]:
     if issubclass(kind, LightningModule):
         if lacking := [each for each in OF_A_MODULE if getattr(kind, each) is getattr(LightningModule, each)]:
             raise InputError(f"{name} lacks {_listed(lacking)}, which a LightningModule needs to be a model.")
-        return PlainModule.around(kind)
+        return GraphedModule.around(kind)
     if lacking := [each for each in OF_A_REGRESSOR if not hasattr(kind, each)]:
         raise InputError(
             f"{name} is not a model: it is neither a LightningModule nor an Agent, and it lacks {_listed(lacking)}, "

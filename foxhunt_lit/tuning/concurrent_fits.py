@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
-from lightning import LightningModule
 
 from foxhunt_lit import terminal
 from foxhunt_lit.compute.device import Device, feeding_a_gpu, tune_process
@@ -19,6 +18,7 @@ from foxhunt_lit.compute.interleaving import Task, interleave
 from foxhunt_lit.datamodule.walk_forward import WalkForward
 from foxhunt_lit.errors import OutOfMemory
 from foxhunt_lit.experiment.fit import precision_on
+from foxhunt_lit.models.forecasters.repeatability import own_hooks
 from foxhunt_lit.models.forecasters.replicas import ReplicatedTraining, spare_memory
 from foxhunt_lit.models.model import Model
 from foxhunt_lit.tuning.candidate import Candidate
@@ -39,7 +39,7 @@ class _Batch:
 class ConcurrentFits:
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._card = torch.device(device.accelerator, device.index if device.accelerator == "cuda" else None)
+        self._card = torch.device("cuda", device.index) if device.accelerator == "cuda" else torch.device("cpu")
         self._models: dict[int, ReplicatedTraining] = {}
         self._batch: _Batch | None = None
         self._has_memory = True
@@ -124,11 +124,8 @@ def _needs_no_trainer(candidate: Candidate) -> bool:
     if candidate.addons or candidate.config.trainer.extras:
         return False
     model = candidate.config.build_model()
-    if not isinstance(model, ReplicatedTraining) or model.why_not_fused():
-        return False
-    own = [each for each in type(model).__mro__ if each not in LightningModule.__mro__]
-    methods = {name for each in own if not each.__module__.startswith("foxhunt_lit.") for name in vars(each)}
-    return not any(hasattr(LightningModule, name) for name in methods - {"forward"} if not name.startswith("_"))
+    is_fused = isinstance(model, ReplicatedTraining) and not model.why_not_fused()
+    return is_fused and set(own_hooks(type(model))) <= {"forward"}
 
 
 def _train(model: ReplicatedTraining, epochs: range, validate_every: int) -> Task:

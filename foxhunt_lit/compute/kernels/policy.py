@@ -182,7 +182,13 @@ def load_first_layer(network: tl.tensor, shape: tl.constexpr) -> tuple[tl.tensor
 
 @triton.jit
 def _add_inputs(
-    first: tl.tensor, seen: tl.tensor, weights: tl.tensor, column: tl.tensor, kept: tl.tuple | None, batch: tl.constexpr, shape: tl.constexpr
+    first: tl.tensor,
+    seen: tl.tensor,
+    weights: tl.tensor,
+    column: tl.tensor,
+    kept: tl.tuple | None,
+    batch: tl.constexpr,
+    shape: tl.constexpr,
 ) -> tl.tensor:
     if kept is not None:
         tl.store(kept[0] + column * batch, seen, kept[1] & (column[None, :] < shape.inputs))

@@ -162,7 +162,9 @@ def _backward_in_blocks(
 
 
 @triton.jit
-def _read_tile(number: tl.tensor, samples: tl.tuple, real: tl.constexpr, tile: tl.constexpr, shape: tl.constexpr) -> tl.tuple:
+def _read_tile(
+    number: tl.tensor, samples: tl.tuple, real: tl.constexpr, tile: tl.constexpr, shape: tl.constexpr
+) -> tl.tuple:
     """Each sample's row and holding, the advantage or value to aim for, and what the policy did."""
     experience, rows = samples
     index = tl.load(rows + tl.minimum(number * tile + tl.arange(0, tile), real - 1))
@@ -242,7 +244,11 @@ def _pass_tile(
     if shape.drop and critic == 1:
         for offset in range(0, shape.inputs, shape.input_block):
             column = offset + tl.arange(0, shape.input_block)
-            tl.store(seen + column * tile, observe(observations, member, row, holding, column, shape), column[None, :] < shape.inputs)
+            tl.store(
+                seen + column * tile,
+                observe(observations, member, row, holding, column, shape),
+                column[None, :] < shape.inputs,
+            )
 
 
 @triton.jit(do_not_specialize=["rows_are_new"])
@@ -372,6 +378,8 @@ def clipped_gradient(
     (side, tiles), depth = _tiles_of_weights(shape), 64 if shape.bf16 else 32
     rows_are_new = int(rows.storage_offset() == 0 or not X["early"])
     given = (weights, observations, experience, rows, coefficients, scratch, figures, rows_are_new, real, batch, shape)
-    launch(_errors, (batch // TILE // X["loop"], 2, members), *given, TILE, X["loop"], X["ahead"], num_stages=1, **options)
+    launch(
+        _errors, (batch // TILE // X["loop"], 2, members), *given, TILE, X["loop"], X["ahead"], num_stages=1, **options
+    )
     launch(_gradient, (tiles, 2, members), gradient, scratch, TILE, batch, shape, side, depth, num_stages=3, **options)
     return figures

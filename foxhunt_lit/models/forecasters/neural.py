@@ -21,6 +21,7 @@ from foxhunt_lit.models.forecasters.kernel_checks import layer_checks
 from foxhunt_lit.models.forecasters.layers import Block, Fusible
 from foxhunt_lit.models.forecasters.optimiser import FlatAdamW, FlatState, WeightLoader, flat_weights
 from foxhunt_lit.models.forecasters.optimiser_config import build_optimiser, build_scheduler
+from foxhunt_lit.models.forecasters.repeatability import shares_dropout_state
 from foxhunt_lit.models.forecasters.replicas import ReplicatedTraining
 from foxhunt_lit.models.forecasters.settings import NeuralSettings
 from foxhunt_lit.models.host_state import empty_rows
@@ -186,9 +187,7 @@ class Neural(ReplicatedTraining):
         self._adopt(self.make_network())
 
     def why_one_at_a_time(self) -> str | None:
-        if any(
-            isinstance(each, nn.RNNBase) and each.dropout and each.num_layers > 1 for each in self.network.modules()
-        ):
+        if shares_dropout_state(self.network):
             return "cuDNN has one state for the dropout of all recurrent layers"
         with seeded(0, self.train_device):
             other = {id(weights) for weights in self.make_network().parameters()}

@@ -25,7 +25,7 @@ from foxhunt_lit.models.class_paths import is_plain
 from foxhunt_lit.terminal import first_line
 
 
-class Epoch(NamedTuple):
+class TrainedEpoch(NamedTuple):
     """`logged` holds what the module logged, and `stopped` says whether it asked for training to end."""
 
     checkpoint: dict[str, Any]
@@ -52,19 +52,23 @@ class MemoryCheckpoints(CheckpointIO):
         self.checkpoint = {}
 
 
-class CarryModuleOn(Callback):
-    """Starts the epoch with the module as the last one left it, whatever its once-a-fit hooks have just done again.
+def state_beside_weights(module: LightningModule) -> dict[str, Any]:
+    """Which parameters are frozen, and the module's attributes that are plain data."""
+    own = {name: each for name, each in vars(module).items() if not name.startswith("_") and name != "training"}
+    return {
+        "frozen": [name for name, each in module.named_parameters() if not each.requires_grad],
+        "attributes": {name: each for name, each in own.items() if is_plain(each)},
+    }
 
-    Beside its weights, that means which parameters are frozen, and its attributes that are plain data.
-    """
+
+class CarryModuleOn(Callback):
+    """Starts the epoch with the module as the last one left it, whatever its once-a-fit hooks have just done again."""
 
     def __init__(self, checkpoint: dict[str, Any] | None) -> None:
         self._checkpoint = checkpoint
 
     def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        checkpoint["frozen"] = [name for name, each in module.named_parameters() if not each.requires_grad]
-        own = {name: each for name, each in vars(module).items() if not name.startswith("_") and name != "training"}
-        checkpoint["attributes"] = {name: each for name, each in own.items() if is_plain(each)}
+        checkpoint |= state_beside_weights(module)
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
         if (saved := self._checkpoint) is not None:
@@ -98,7 +102,7 @@ def fit_one_epoch(
     device: torch.device,
     checkpoint: dict[str, Any] | None,
     arguments: Mapping[str, Any],
-) -> Epoch:
+) -> TrainedEpoch:
     """The validation batches are used only if the module has a `validation_step`."""
     memory, end = MemoryCheckpoints(checkpoint), EndAfterOneEpoch()
     with _without_announcements():
@@ -119,7 +123,7 @@ def fit_one_epoch(
         except MisconfigurationException as error:
             raise InputError(f"Lightning cannot train {type(module).__name__}: {first_line(error)}") from error
         trainer.save_checkpoint("memory", weights_only=False)
-    return Epoch(
+    return TrainedEpoch(
         memory.checkpoint,
         float(torch.stack(end.losses).mean()) if end.losses else torch.nan,
         end.batches,

@@ -15,7 +15,7 @@ from foxhunt_lit.datamodule.batches import RowLoader, sample_rows
 from foxhunt_lit.datamodule.walk_forward import WalkForward
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.models.forecasters.forecaster import Forecaster
-from foxhunt_lit.models.forecasters.one_epoch import fit_one_epoch
+from foxhunt_lit.models.forecasters.one_epoch import TrainedEpoch, fit_one_epoch
 from foxhunt_lit.models.forecasters.point_forecast import PointForecast, evenly_spaced, residual_quantiles
 from foxhunt_lit.models.forecasters.settings import BatchSize, Epoch, ForecastSettings
 from foxhunt_lit.models.host_state import empty_rows, row_to_state, state_to_row
@@ -50,7 +50,7 @@ class PlainModuleSettings(ForecastSettings):
 
 
 class PlainModule(Wrapper, Forecaster):
-    """A plain LightningModule as a forecaster. It takes the module's own arguments, and those below."""
+    """Trains each member of a plain LightningModule in a Trainer of its own, an epoch at a time."""
 
     settings: PlainModuleSettings
     network: PointForecast
@@ -130,31 +130,42 @@ class PlainModule(Wrapper, Forecaster):
     def learn(self, member: int) -> None:
         if member in self._stopped_itself:
             return
-        settings, own, device = self.settings, self.members[member], self.train_device
-        module = self.make_module(len(self.windows.names), member_seed(own, FIRST_WEIGHTS))
-        checkpoint = row_to_state(self.host["checkpoint"][member])
-        if checkpoint is None and (latest := row_to_state(self.host["weights"][member])):
-            PointForecast(module, len(settings.horizons)).load_state_dict(latest)
-        bounds = self.training_bounds(own.fold)
-        offset = float(streams.uniform(member_key(own, ROWS, self.epoch), 1))
-        rows = sample_rows(bounds, offset, -(-settings.steps_per_epoch // settings.batch_size), settings.batch_size)
-        validation = self.labelled_rows("validation", own.fold)
-        loaders = [
-            RowLoader(torch.as_tensor(each, device=device), settings.batch_size, self.batch)
-            for each in (rows.flatten(), validation)
-        ]
+        module, checkpoint = self._module_of(member)
+        own, device, size = self.members[member], self.train_device, self.settings.batch_size
+        loaders = RowLoader(self._rows_of(member).flatten(), size, self.batch), self._validation_batches(member)
         precision = "bf16-mixed" if self.bf16 else "32-true"
         arguments = self._trainer_arguments | {"max_epochs": self.epochs, "precision": precision}
         with seeded(member_seed(own, NOISE, self.epoch), device), self.autocast(training=False):
             epoch = fit_one_epoch(module, *loaders, device=device, checkpoint=checkpoint, arguments=arguments)
+        self._keep_epoch(member, module, epoch, is_first=checkpoint is None)
 
+    def _module_of(self, member: int) -> tuple[LightningModule, dict[str, Any] | None]:
+        """A new instance, and the checkpoint from which it goes on, if there is one."""
+        module = self.make_module(len(self.windows.names), member_seed(self.members[member], FIRST_WEIGHTS))
+        checkpoint = row_to_state(self.host["checkpoint"][member])
+        if checkpoint is None and (latest := row_to_state(self.host["weights"][member])):
+            PointForecast(module, len(self.settings.horizons)).load_state_dict(latest)
+        return module, checkpoint
+
+    def _rows_of(self, member: int) -> Tensor:
+        """The member's rows for this epoch: [batch, row]."""
+        own, steps, size = self.members[member], self.settings.steps_per_epoch, self.settings.batch_size
+        offset = float(streams.uniform(member_key(own, ROWS, self.epoch), 1))
+        return sample_rows(self.training_bounds(own.fold), offset, -(-steps // size), size)
+
+    def _validation_batches(self, member: int) -> RowLoader:
+        rows = torch.as_tensor(self.labelled_rows("validation", self.members[member].fold), device=self.train_device)
+        return RowLoader(rows, self.settings.batch_size, self.batch)
+
+    def _keep_epoch(self, member: int, module: LightningModule, epoch: TrainedEpoch, is_first: bool) -> None:
+        validation = evenly_spaced(self.labelled_rows("validation", self.members[member].fold))
         self._rate = epoch.learning_rate
         self.host.write("checkpoint", member, state_to_row(epoch.checkpoint))
-        self._keep_weights(member, module.to(device).eval(), evenly_spaced(validation), check=checkpoint is None)
+        self._keep_weights(member, module.to(self.train_device).eval(), validation, check=is_first)
         for name, value in epoch.logged.items():
             self.record(f"module/{re.sub(r'[^A-Za-z0-9_/-]', '_', name)}", member, value)
         self.record("train/loss", member, epoch.loss)
-        self.record("train/windows", member, epoch.batches * settings.batch_size)
+        self.record("train/windows", member, epoch.batches * self.settings.batch_size)
         if epoch.stopped:
             self._stopped_itself.add(member)
 

@@ -41,13 +41,7 @@ class Replica:
 
     def start(self, batches: Tensor) -> None:
         """Queues an update for each batch of rows."""
-        with torch.cuda.stream(self.graph.stream):
-            for batch in batches:
-                self.rows.copy_(batch)
-                self.graph.replay()
-                self.optimiser.after_step()
-        # The rows were made on another stream, which could otherwise use their memory again too soon.
-        batches.record_stream(self.graph.stream)
+        self.graph.replay_on(self.rows, batches, self.optimiser.after_step)
 
 
 def spare_memory(device: torch.device) -> float:
