@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from foxhunt_lit.api.process import isolated, isolated_run
+from foxhunt_lit.api.process import isolated, isolated_record, isolated_run
 from foxhunt_lit.api.results import Comparison, Result, StudyResult
 from foxhunt_lit.errors import InputError
 
@@ -130,7 +130,7 @@ def backtest(
     Raises:
         InputError: The bars, the decisions or a setting are not valid.
     """
-    with isolated_run():
+    with isolated_record():
         from foxhunt_lit.api.request import Request
         from foxhunt_lit.api.tables import as_path
         from foxhunt_lit.experiment.backtest import backtest as price_decisions

@@ -31,16 +31,23 @@ def isolated() -> Iterator[None]:
 
 
 @contextmanager
-def isolated_run() -> Iterator[None]:
-    """As `isolated`, for work that uses torch and records a run.
+def isolated_record() -> Iterator[None]:
+    """As `isolated`, for work that records a run.
 
-    It also restores the random number generators and torch's precision. Ctrl-C raises KeyboardInterrupt once the stop
-    has been recorded, and SIGTERM then goes to the handler that the caller had.
+    It also restores Python's and NumPy's random number generators. Ctrl-C raises KeyboardInterrupt once the stop has
+    been recorded, and SIGTERM then goes to the handler that the caller had.
     """
-    with isolated():
+    with isolated(), _passing_signals_on(), _keeping_generators():
+        yield
+
+
+@contextmanager
+def isolated_run() -> Iterator[None]:
+    """As `isolated_record`, for work that uses torch. It also restores torch's generators and precision."""
+    with isolated_record():
         from foxhunt_lit.compute.device import keeping_torch_state
 
-        with _passing_signals_on(), keeping_torch_state(), _keeping_generators():
+        with keeping_torch_state():
             yield
 
 

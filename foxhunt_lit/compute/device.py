@@ -1,8 +1,6 @@
 """Choosing the device, aloud, and tuning the process for it."""
 
-import ctypes
 import os
-import platform
 import sys
 import warnings
 from collections.abc import Iterator
@@ -12,6 +10,7 @@ from dataclasses import dataclass
 import torch
 
 from foxhunt_lit.compute import installation
+from foxhunt_lit.compute.allocator import keep_freed_memory
 from foxhunt_lit.compute.cards import Cards
 from foxhunt_lit.compute.installation import Fault
 from foxhunt_lit.errors import InputError
@@ -135,15 +134,6 @@ def keeping_torch_state() -> Iterator[None]:
         torch.set_float32_matmul_precision(overall)
         for backend, precision in zip(backends, precisions, strict=True):
             backend.fp32_precision = precision
-
-
-def keep_freed_memory() -> None:
-    """By default glibc hands each large freed array back to the kernel, and the next step faults it in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 2**29)
-        libc.mallopt(mmap_threshold, 2**27)
 
 
 def _prefer_onednn() -> None:

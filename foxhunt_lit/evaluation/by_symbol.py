@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from foxhunt_lit.evaluation.metrics import PortfolioReturns
 from foxhunt_lit.market.account import Account
@@ -42,10 +41,7 @@ def order_counts(accounts: Sequence[Account]) -> dict[str, int]:
     panel, counts = accounts[0].panel, Counter[str]()
     for account in accounts:
         filled, missed = ~np.isnan(account.fill_price), np.flatnonzero(account.unfilled)
-        row, order = (
-            torch.as_tensor(each[missed], device=panel.fill_model.prices.device)
-            for each in (panel.row, account.choices.order)
-        )
+        row, order = panel.row[missed], account.choices.order[missed]
         counts.update(
             sent=int(filled.sum()) + len(missed),
             unfilled=len(missed),

@@ -79,7 +79,7 @@ def _late(evidence: Evidence, late: Evidence, level: float) -> Iterator[Doubt]:
 
 def _standard_moves(panel: Panel) -> Floats:
     """Each entry's return, standardised within its symbol and clipped at 5 standard deviations."""
-    move, bars = panel.fill_model.move.cpu().numpy()[panel.row], np.diff(panel.offsets)
+    move, bars = panel.fill_model.move[panel.row], np.diff(panel.offsets)
     move -= (panel.by_symbol(move) / bars).repeat(bars)
     move /= np.sqrt(panel.by_symbol(move**2) / bars).clip(min=1e-300).repeat(bars)
     return move.clip(-5, 5, out=move)
@@ -108,9 +108,7 @@ def _columns(evidence: Evidence) -> Iterator[Doubt]:
     position, move = evidence.whole.by_entry(evidence.accounts, "brought", slice(None)), _standard_moves(panel)
     position -= (panel.by_symbol(position) / np.diff(panel.offsets))[panel.slot]
     entries = np.flatnonzero(panel.slot[2:] == panel.slot[:-2])
-    entries = entries[~panel.fill_model.outside.cpu().numpy()[panel.row[entries + 1]]][
-        :: -(-len(panel) // MOST_ENTRIES)
-    ]
+    entries = entries[~panel.fill_model.outside[panel.row[entries + 1]]][:: -(-len(panel) // MOST_ENTRIES)]
     entries = entries[panel.slot[(entries + 3).clip(max=len(panel) - 1)] == panel.slot[entries]]
     # Each of `entries` is a bar at whose close a decision is made. That position is carried into the second bar after.
     position, before, after = position[entries + 2], move[entries], move[entries + lag]

@@ -61,7 +61,7 @@ def _activity(accounts: Sequence[Account]) -> tuple[float, Floats]:
     panel, held, traded = accounts[0].panel, 0.0, 0.0
     last = panel.offsets[1:] - 1
     periods_per_bar = (panel.period[last] - panel.period[panel.first] + 1) / np.diff(panel.offsets)
-    inside, changed = ~panel.fill_model.outside.cpu().numpy()[panel.row], np.zeros(len(panel), bool)
+    inside, changed = ~panel.fill_model.outside[panel.row], np.zeros(len(panel), bool)
     for account in accounts:
         size = account.holding * panel.scale
         change = panel.before(size)

@@ -29,7 +29,7 @@ class Excess:
 
 def excess_over_holding(accounts: Sequence[Account], whole: PortfolioReturns) -> Excess:
     panel, count = accounts[0].panel, len(whole.net)
-    earns, outside = panel.fill_model.on_host[1], panel.fill_model.outside.cpu().numpy()
+    earns, outside = panel.fill_model.earns, panel.fill_model.outside
     delisted = np.zeros(len(panel))
     delisted[panel.ends] = panel.fill_model.delisting(panel.row[panel.ends])[0]
     excess, leaves = np.empty(len(panel)), len(panel.ends) > 0

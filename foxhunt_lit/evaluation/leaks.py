@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
 from foxhunt_lit.market.fills import FillModel
 from foxhunt_lit.market.panel import Panel
@@ -41,10 +40,8 @@ def leak_warnings(summary: dict[str, Any], panel: Panel, inputs: Sequence["WalkF
 
 
 def _correlations(data: "WalkForward", fill_model: FillModel, rows: np.ndarray) -> dict[str, float]:
-    features, later = (
-        data.features[torch.as_tensor(rows - 1)].cpu().double(),
-        fill_model.move[torch.as_tensor(rows)].cpu(),
-    )
+    features, later = data.features[rows - 1].cpu().double().numpy(), fill_model.move[rows]
     features, later = features - features.mean(0), later - later.mean()
-    correlations = (later @ features / (later.norm() * features.norm(dim=0))).nan_to_num(0, 0, 0)
+    lengths = np.linalg.norm(later) * np.linalg.norm(features, axis=0)
+    correlations = np.divide(later @ features, lengths, out=np.zeros(len(lengths)), where=lengths > 0)
     return dict(zip(data.feature_names, correlations.tolist(), strict=True))

@@ -94,9 +94,9 @@ def _closing_part(account: Account, entries: Ints) -> tuple[Floats, Floats]:
     It has the bar's move and carry, and its share of what the order gained and paid. The new position has the rest.
     """
     fill_model, row, held = account.panel.fill_model, account.panel.row[entries], account.brought[entries]
-    earned = held * fill_model.on_host[1].take(2 * row + (held > 0))
-    carry = held * fill_model.move.cpu().numpy()[row] - earned
-    share = np.abs(held) * fill_model.notional.cpu().numpy()[row] / account.turnover[entries]
+    earned = held * fill_model.earns.take(2 * row + (held > 0))
+    carry = held * fill_model.move[row] - earned
+    share = np.abs(held) * fill_model.notional[row] / account.turnover[entries]
     # Contracts at a price of zero have no value to share by.
     share = np.nan_to_num(share, nan=0.5)
     return earned + share * (account.pnl[entries] - earned), carry + share * (account.paid[entries] - carry)

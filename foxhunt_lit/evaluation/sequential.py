@@ -78,7 +78,7 @@ def excess_since(accounts: Sequence[Account], whole: PortfolioReturns, first: in
     from scipy.signal import lfilter
 
     panel, history = accounts[0].panel, accounts[0].panel.history
-    earns, outside = panel.fill_model.on_host[1], panel.fill_model.outside.cpu().numpy()
+    earns, outside = panel.fill_model.earns, panel.fill_model.outside
     delisted, excess = np.zeros((2, len(panel)))
     delisted[panel.ends] = panel.fill_model.delisting(panel.row[panel.ends])[0]
     for symbol, start, stop in zip(panel.symbols, panel.first, panel.offsets[1:], strict=True):

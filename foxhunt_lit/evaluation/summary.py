@@ -118,7 +118,7 @@ def _warnings(accounts: Sequence[Account]) -> list[str]:
 def one_action_warnings(accounts: Sequence[Account]) -> list[str]:
     """Warns of seeds that nearly always chose one target, and so learned a fixed position instead of a strategy."""
     panel, notices = accounts[0].panel, []
-    inside = ~panel.fill_model.outside.cpu().numpy()[panel.row]
+    inside = ~panel.fill_model.outside[panel.row]
     for account in accounts:
         targets, counts = np.unique(account.choices.size[inside], return_counts=True)
         if counts.max() >= DOMINANT_SHARE * counts.sum():

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from foxhunt_lit.compute.device import keep_freed_memory
+from foxhunt_lit.compute.allocator import keep_freed_memory
 from foxhunt_lit.data.bars import History, Ints
 from foxhunt_lit.data.readers.files import BarFiles
 from foxhunt_lit.errors import InputError

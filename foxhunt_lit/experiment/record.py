@@ -5,12 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from foxhunt_lit import terminal
-from foxhunt_lit.compute.device import Device
 from foxhunt_lit.data.bars import YEAR, History, iso
 from foxhunt_lit.data.overview import overview
 from foxhunt_lit.evaluation.effective_tries import sketch
@@ -22,6 +21,9 @@ from foxhunt_lit.migrations.results import old_arithmetic_warnings
 from foxhunt_lit.report.run import run_report
 from foxhunt_lit.report.terminal_summary import show_results
 from foxhunt_lit.tracking.store import STORE_FAILURES, TrackedRun
+
+if TYPE_CHECKING:
+    from foxhunt_lit.compute.device import Device
 
 VERDICT_METRICS = ("p_value", "trials_counted", "effective_trials", "deflated_sharpe", "alpha", "beta")
 
@@ -66,7 +68,7 @@ def announce_test(first: int, last: int) -> None:
     )
 
 
-def announce_device(device: Device) -> None:
+def announce_device(device: "Device") -> None:
     """Says which device is used, with any warnings about it."""
     terminal.say("device", f"{device.accelerator} ({device.name})")
     for warning in device.warnings:

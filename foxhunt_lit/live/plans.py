@@ -13,9 +13,9 @@ ROWS_AT_ONCE = 2**16
 
 def orders_that_fill(quotes: Quotes, rows: Ints) -> Flags:
     """Which orders would have filled in each bar: [bar, sell or buy, order, urgency]."""
-    styles = torch.tensor([-1, 1])[:, None, None], torch.arange(len(ORDERS))[:, None], torch.arange(len(URGENCIES))
-    chunks = torch.from_numpy(rows).split(ROWS_AT_ONCE)
-    return torch.cat([quotes.fill(each[:, None, None, None], *styles).filled for each in chunks]).numpy()
+    styles = np.array([-1, 1])[:, None, None], np.arange(len(ORDERS))[:, None], np.arange(len(URGENCIES))
+    chunks = np.split(rows, range(ROWS_AT_ONCE, len(rows), ROWS_AT_ONCE))
+    return np.concatenate([quotes.fill(each[:, None, None, None], *styles).filled for each in chunks])
 
 
 def holdings_after(orders: Ints, first: Ints, held: Ints, holdings: Floats, fills: Flags | None) -> Ints:

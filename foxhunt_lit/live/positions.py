@@ -85,11 +85,11 @@ class DecisionWindow:
         return np.arange(self.counts.sum()) + (self.quotes.history.offsets[1:] - 2 - self.last).repeat(self.counts)
 
     def cost(self) -> Tensor:
-        return self.quotes.expected_cost(torch.from_numpy(self.rows + 1))
+        return torch.from_numpy(self.quotes.expected_cost(self.rows + 1))
 
     def closing(self) -> Flags:
         """For each close, whether any position must be closed next."""
-        return self.quotes.closing.numpy()[self.rows + 1] if self._market.closes_out else ~self.inside
+        return self.quotes.closing[self.rows + 1] if self._market.closes_out else ~self.inside
 
     def blocked(self) -> Flags:
         """For each bar, whether a market order on one side or the other would have failed to fill."""
@@ -98,9 +98,7 @@ class DecisionWindow:
             ordinary = (self.column("volume") > 0) & (self.column("high") > self.column("low"))
             if ordinary.all():
                 return ~ordinary
-        return ~(
-            self.quotes.fills_any_market_order.numpy()[self.rows] & self._traded(self.rows - self.quotes.same_close)
-        )
+        return ~(self.quotes.fills_any_market_order[self.rows] & self._traded(self.rows - self.quotes.same_close))
 
     def fills(self) -> Flags:
         """Which orders would have filled in each bar: [bar, sell or buy, order, urgency]."""
@@ -142,8 +140,7 @@ class PositionTracker:
         holding, wanted = self._holdings[held], self._holdings[chosen[..., 0]]
         side, price = np.sign(wanted - holding), np.full(holding.shape, np.nan)
         if ((chosen[..., 1] != MARKET) & (side != 0)).any():
-            parts = (window.rows + 1, side, chosen[..., 1], chosen[..., 2])
-            price = window.quotes.worst_price(*map(torch.from_numpy, parts)).numpy()
+            price = window.quotes.worst_price(window.rows + 1, side, chosen[..., 1], chosen[..., 2])
         words = {"order": np.take(ORDERS, chosen[..., 1]), "urgency": np.take(URGENCIES, chosen[..., 2])}
         return {"target": wanted, **words, "limit_price": price, "holding": holding}
 

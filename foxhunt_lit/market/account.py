@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from foxhunt_lit.market.fills import FillModel
 from foxhunt_lit.market.orders import Choices, OrderPlan, fill_of, holdings_after, plan_orders
 from foxhunt_lit.market.panel import Panel
 from foxhunt_lit.market.settlement import Orders, Settled, period_returns, settle_accounts
+
+if TYPE_CHECKING:
+    from foxhunt_lit.market.tensor_fills import TensorFills
 
 # Several seeds are settled in one pass, as long as their entries add up to no more than this.
 ENTRIES_TOGETHER = 2**22
@@ -91,18 +95,18 @@ class Account:
         return share * np.exp(self.log_equity)[self.panel.period + after] / self.panel.scale
 
 
-def run_accounts(fill_model: FillModel, made: Iterable[Decisions]) -> list[Account]:
+def run_accounts(fill_model: "FillModel | TensorFills", made: Iterable[Decisions]) -> list[Account]:
     """Simulates one account for each seed. All seeds must have decisions for the same rows."""
     by_seed: dict[int, list[Decisions]] = {}
     for decisions in made:
         by_seed.setdefault(decisions.seed, []).append(decisions)
     like = next(iter(by_seed.values()))
     bounds, fold = np.array([(each.row[0], each.row[-1] + 1) for each in like]), _joined(like, "fold")
-    panel = Panel.of(fill_model, np.array([each.symbol for each in like]), bounds, fold if fold.any() else 0)
+    panel = Panel.of(fill_model.on_host, np.array([each.symbol for each in like]), bounds, fold if fold.any() else 0)
     return trade(panel, [_choices(seed, own) for seed, own in by_seed.items()])
 
 
-def run_account(fill_model: FillModel, decisions: Decisions) -> Account:
+def run_account(fill_model: "FillModel | TensorFills", decisions: Decisions) -> Account:
     """Simulates one symbol's decisions in an account of their own."""
     return run_accounts(fill_model, [decisions])[0]
 
@@ -158,7 +162,7 @@ def _account(panel: Panel, plan: OrderPlan, settled: Settled) -> Account:
     del plan
 
     pnl, paid, turnover, price = (np.empty(len(panel)) for _ in range(4))
-    (growth, earns), move, factor = fill_model.on_host, fill_model.move.cpu().numpy(), fill_model.factor.cpu().numpy()
+    growth, earns, move, factor = fill_model.growth, fill_model.earns, fill_model.move, fill_model.tables.factor
     for own in panel.chunks():
         row, before = panel.row[own], held[own]
         pnl[own] = before * earns.take(2 * row + (before > 0))
@@ -166,9 +170,9 @@ def _account(panel: Panel, plan: OrderPlan, settled: Settled) -> Account:
         position[own] *= growth[row]
         if side[own].any():
             fill = fill_of(panel, choices, own, side[own])
-            pnl[own] += turnover[own] * fill.gain.numpy()
-            paid[own] += turnover[own] * fill.cost.numpy()
-            price[own] = np.where(side[own], fill.price.numpy() / factor[row], np.nan)
+            pnl[own] += turnover[own] * fill.gain
+            paid[own] += turnover[own] * fill.cost
+            price[own] = np.where(side[own], fill.price / factor[row], np.nan)
 
     ends = panel.ends
     earned, cost = fill_model.delisting(panel.row[ends]) * [position[ends], np.abs(position[ends])]
@@ -178,7 +182,7 @@ def _account(panel: Panel, plan: OrderPlan, settled: Settled) -> Account:
     closed = int(np.count_nonzero(position[ends]))
     position[ends] = holding[ends] = 0
     if not fill_model.compounds:
-        notional = fill_model.notional.cpu().numpy()[panel.row]
+        notional = fill_model.notional[panel.row]
         position, turnover = position * notional, turnover * notional
 
     if returns.min() <= -1:

@@ -3,14 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from foxhunt_lit.data.bars import Flags, Floats, Ints, iso
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.market.actions import AGGRESSIVE, MARKET
-from foxhunt_lit.market.fills import Fill
+from foxhunt_lit.market.arrays import Array, library_of, running_max
 from foxhunt_lit.market.panel import Panel
+from foxhunt_lit.market.pricing import Fill
 from foxhunt_lit.market.scan import scan
 from foxhunt_lit.market.settlement import Orders
 
@@ -45,7 +44,7 @@ def plan_orders(panel: Panel, choices: Choices, keep_hours: bool) -> OrderPlan:
 
     # A market order in an ordinary bar is sure to fill, so it is priced only once it is known to change the holding.
     sent = ~np.isnan(choices.size)
-    ordinary = panel.fill_model.fills_any_market_order.cpu().numpy()[panel.row]
+    ordinary = panel.fill_model.fills_any_market_order[panel.row]
     sure = sent & (choices.order == MARKET) & ordinary
     _gains(panel, choices, sent & ~sure, gains)
     holding = holdings_after(choices.size, sure | ~np.isnan(gains[0]), sure | ~np.isnan(gains[1]), panel.first)
@@ -53,7 +52,7 @@ def plan_orders(panel: Panel, choices: Choices, keep_hours: bool) -> OrderPlan:
     if (panel.allocation_version != panel.before(panel.allocation_version))[held != 0].any():
         own_order = sent & (choices.size != held)
         free = ordinary & (~own_order | (choices.order == MARKET))
-        resized = resizes(*map(torch.from_numpy, (panel.allocation_version, panel.slot, held == 0, free))).numpy()
+        resized = resizes(panel.allocation_version, panel.slot, held == 0, free)
         choices = _as_market_orders(choices, resized & ~own_order)
     _gains(panel, choices, resized | (sure & (holding != held)), gains)
     # An order trades only in its own direction, even if the position has drifted past its target.
@@ -62,7 +61,7 @@ def plan_orders(panel: Panel, choices: Choices, keep_hours: bool) -> OrderPlan:
 
 
 def _closing(panel: Panel, choices: Choices, keep_hours: bool) -> Choices:
-    closing = (panel.fill_model.closing if keep_hours else panel.fill_model.outside).cpu().numpy()[panel.row]
+    closing = (panel.fill_model.closing if keep_hours else panel.fill_model.outside)[panel.row]
     return (
         _as_market_orders(choices, closing)._replace(size=np.where(closing, 0.0, choices.size))
         if closing.any()
@@ -76,10 +75,8 @@ def _as_market_orders(choices: Choices, where: Flags) -> Choices:
     return choices._replace(order=order, urgency=urgency)
 
 
-def fill_of(panel: Panel, choices: Choices, entries: slice | Ints, side: np.ndarray) -> Fill:
-    parts = (panel.row[entries], side, choices.order[entries], choices.urgency[entries])
-    fill = panel.fill_model.fill(*(torch.as_tensor(each, device=panel.fill_model.prices.device) for each in parts))
-    return Fill(*(each.cpu() for each in fill))
+def fill_of(panel: Panel, choices: Choices, entries: slice | Ints, side: np.ndarray) -> Fill[np.ndarray]:
+    return panel.fill_model.fill(panel.row[entries], side, choices.order[entries], choices.urgency[entries])
 
 
 def _gains(panel: Panel, choices: Choices, needed: Flags, gains: Floats) -> None:
@@ -88,7 +85,7 @@ def _gains(panel: Panel, choices: Choices, needed: Flags, gains: Floats) -> None
         if count := np.count_nonzero(needed[chunk]):
             own = chunk if 2 * count > len(needed[chunk]) else chunk.start + np.flatnonzero(needed[chunk])
             fill = fill_of(panel, choices, own, np.array([[-1], [1]]))
-            gains[:, own] = torch.where(fill.filled, fill.gain, torch.nan).numpy()
+            gains[:, own] = np.where(fill.filled, fill.gain, np.nan)
 
 
 def _in_exposure_units(panel: Panel, weight: Floats) -> Floats:
@@ -98,7 +95,7 @@ def _in_exposure_units(panel: Panel, weight: Floats) -> Floats:
     """
     if panel.fill_model.compounds:
         return weight
-    worth = panel.fill_model.notional.cpu().numpy()[panel.row - 1]
+    worth = panel.fill_model.notional[panel.row - 1]
     if (worthless := np.flatnonzero((worth == 0) & (np.abs(weight) > 0))).size:
         symbol = panel.history.symbols[panel.symbols[panel.slot[worthless[0]]]].symbol
         time = panel.history.timeline[panel.history.moments[panel.row[worthless[0]] - 1]]
@@ -121,22 +118,23 @@ def holdings_after(target: Floats, sells: Flags, buys: Flags, first: Ints) -> Fl
     low, high = np.where(buys[matters] & known, target, -np.inf), np.where(sells[matters] & known, target, np.inf)
     low[starts] = high[starts] = np.clip(0, low[starts], high[starts])
     if (low != high).any():
-        steps = torch.from_numpy(np.stack([low, high], -1))[None]
-        before = scan(steps, steps.new_zeros(1, 1), _bound, lambda first, second: _bound(second[..., None, :], first))
-        low = _bound(steps, before)[0].numpy()
+        steps = np.stack([low, high], -1)[None]
+        before = scan(steps, np.zeros((1, 1)), _bound, lambda first, second: _bound(second[..., None, :], first))
+        low = _bound(steps, before)[0]
     return low.repeat(np.diff(sent, append=len(matters)))
 
 
-def _bound(bounds: Tensor, holding: Tensor) -> Tensor:
-    return holding.clamp(*bounds.unbind(-1))
+def _bound(bounds: Floats, holding: Floats) -> Floats:
+    return np.minimum(np.maximum(holding, bounds[..., 0]), bounds[..., 1])
 
 
-def resizes(allocation_version: Tensor, slot: Tensor, flat: Tensor, can_resize: Tensor) -> Tensor:
+def resizes(allocation_version: Array, slot: Array, flat: Array, can_resize: Array) -> Array:
     """Marks the entries at which an open position is resized to its new allocation: [..., entry].
 
     After each change of `allocation_version`, that is the first entry where `can_resize` is true. A position that has
     been `flat` since the change needs no resizing.
     """
-    change = allocation_version.long() + slot.long() * 2**32
-    met = torch.where(flat | can_resize, change, -1).cummax(-1).values
-    return ~flat & (met > met.roll(1, -1))
+    xp = library_of(slot)
+    change = allocation_version + xp.asarray(slot, dtype=xp.int64) * 2**32
+    met = running_max(xp.where(flat | can_resize, change, -1))
+    return ~flat & (met > xp.roll(met, 1, -1))

@@ -157,7 +157,7 @@ class Panel:
     @cached_property
     def _shares(self) -> tuple[Floats, np.ndarray]:
         history, fill_model = self._by_close, self.fill_model
-        weights, inside = fill_model.weights.take(self.symbols, 1), ~fill_model.outside.cpu().numpy()[self.row]
+        weights, inside = fill_model.weights.take(self.symbols, 1), ~fill_model.outside[self.row]
         if len(self.symbols) == 1:
             return 1.0 * inside, np.zeros(len(self), np.int32)
         slot, (enters, leaves) = self._tradable_periods()

@@ -1,30 +1,33 @@
 """A parallel prefix scan, which follows a long chain of steps in logarithmic depth instead of a Python loop."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-import torch
-from torch import Tensor
+from foxhunt_lit.market.arrays import Array, library_of
 
-Join = Callable[[Tensor, Tensor], Tensor]
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Join = Callable[[Array, Array], Array]
 
 
-def scan(steps: Tensor, start: Tensor, apply: Join, compose: Join) -> Tensor:
+def scan(steps: Array, start: Array, apply: Join[Array], compose: Join[Array]) -> Array:
     """The state before each step: [lane, time, ...], [lane, 1] -> [lane, time].
 
     `apply(step, state)` takes a step, and `compose(first, second)` makes one step of two.
     """
-    pairs = steps.shape[1] // 2
+    xp, pairs = library_of(steps), steps.shape[1] // 2
     if pairs == 0:
         return start
     first, second, left_over = steps[:, : 2 * pairs : 2], steps[:, 1::2], steps[:, 2 * pairs :]
-    before_pair = scan(torch.cat([compose(first, second), left_over], 1), start, apply, compose)
-    states = start.new_empty(steps.shape[:2])
+    before_pair = scan(xp.concatenate([compose(first, second), left_over], 1), start, apply, compose)
+    states = xp.empty(steps.shape[:2], dtype=start.dtype, device=start.device)
     states[:, ::2] = before_pair
     states[:, 1::2] = apply(first, before_pair[:, :pairs])
     return states
 
 
-def follow_table(after: Tensor, start: Tensor) -> Tensor:
+def follow_table(after: "Tensor", start: "Tensor") -> "Tensor":
     """The state before each step, where `after[lane, time, state]` names the next state."""
     return scan(
         after,

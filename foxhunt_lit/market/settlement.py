@@ -155,7 +155,7 @@ def settle_accounts(panel: Panel, orders: Orders, follows_equity: bool, position
     If `positions` is false, only the returns are kept.
     """
     lanes, (by_time, starts) = len(orders.wanted), panel.by_time
-    accounts, growth, earns = _Accounts(panel, lanes, follows_equity), *panel.fill_model.on_host
+    accounts, growth, earns = _Accounts(panel, lanes, follows_equity), panel.fill_model.growth, panel.fill_model.earns
     returns = np.empty((lanes, len(starts) - 1))
     held, after = (np.empty((lanes, len(panel) * positions)) for _ in range(2))
     edges = np.searchsorted(starts, np.arange(0, len(panel), max(ENTRIES_AT_ONCE // lanes, 1)))

@@ -19,6 +19,7 @@ from foxhunt_lit.market.fills import FillModel
 from foxhunt_lit.market.protocol import Member
 from foxhunt_lit.market.scan import follow_table
 from foxhunt_lit.market.settings import Market
+from foxhunt_lit.market.tensor_fills import TensorFills
 from foxhunt_lit.market.validation import FoldAccounts, SettleKernel
 from foxhunt_lit.market.volatility_units import Units, VolatilitySized
 
@@ -54,7 +55,8 @@ class Simulator:
     ) -> None:
         device, folds = data.prices.device, [member.fold for member in members]
         self.members, self.targets = members, market.targets
-        self.fill_model = fills = FillModel(data.history, market, data.prices, data.rows["train"])
+        on_host = FillModel(data.history, market, data.prices.cpu().numpy(), data.rows["train"])
+        self.fill_model = fills = TensorFills(on_host, data.prices)
         if units == "volatility":
             fills = VolatilitySized(fills, equal_weights=market.weights == "inverse_volatility")
         self.scored_fills = fills

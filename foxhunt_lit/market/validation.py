@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from foxhunt_lit.data.bars import Ints
-from foxhunt_lit.market.fills import FillModel
 from foxhunt_lit.market.orders import resizes
 from foxhunt_lit.market.panel import Panel
 from foxhunt_lit.market.settlement import Orders, period_returns, settle_accounts
+from foxhunt_lit.market.tensor_fills import TensorFills
 
 # The GPU kernel holds all of an account's positions at once and visits every symbol at every moment, so it suits only
 # panels that are neither too wide nor too sparse.
@@ -44,8 +44,8 @@ class FoldAccounts:
     `bounds` holds each symbol's validation rows, [symbol, 2], and `length` is the length to which they are padded.
     """
 
-    def __init__(self, fill_model: FillModel, fold: int, bounds: Ints, length: int, members: Sequence[int]) -> None:
-        self.panel = panel = Panel.of(fill_model, np.arange(len(bounds)), bounds, fold)
+    def __init__(self, fill_model: TensorFills, fold: int, bounds: Ints, length: int, members: Sequence[int]) -> None:
+        self.panel = panel = Panel.of(fill_model.on_host, np.arange(len(bounds)), bounds, fold)
         symbol, device = panel.symbols[panel.slot], fill_model.prices.device
         columns = (
             symbol * length + panel.row - bounds[symbol, 0],
@@ -80,7 +80,7 @@ class FoldAccounts:
 
     @cached_property
     def _tables(self) -> PanelTensors:
-        panel, (growth, earns) = self.panel, self.panel.fill_model.on_host
+        panel, growth, earns = self.panel, self.panel.fill_model.growth, self.panel.fill_model.earns
         entry, period = (
             np.full((len(panel.on_timeline), len(panel.symbols)), -1, np.int32),
             np.full(len(panel.on_timeline) + 1, -1),

@@ -3,12 +3,13 @@
 from typing import Literal
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from foxhunt_lit.data import rolling
 from foxhunt_lit.data.bars import Floats, Ints
-from foxhunt_lit.market.fills import Fill, FillModel
+from foxhunt_lit.market.fills import FillModel
+from foxhunt_lit.market.pricing import Fill
+from foxhunt_lit.market.tensor_fills import TensorFills
 
 Units = Literal["equity", "volatility"]
 
@@ -26,7 +27,7 @@ def inverse_volatility(moves: Floats) -> Floats:
     return rolling.lag(np.divide(1, np.sqrt(variance), out=np.zeros(len(moves)), where=count >= FEWEST_MOVES), 1)
 
 
-class VolatilitySized(FillModel):
+class _SizedOnHost(FillModel):
     """The same fills, with each bar's gains and costs multiplied by the `size` of a position of standard risk.
 
     As in contract sizing, an exposure stays at its target and does not drift with the price. A change of `size` from
@@ -34,20 +35,33 @@ class VolatilitySized(FillModel):
     """
 
     def __init__(self, fills: FillModel, equal_weights: bool) -> None:
-        """`equal_weights` replaces the symbols' weights, for when those would scale by volatility a second time."""
-        vars(self).update({name: value for name, value in vars(fills).items() if name != "on_host"})
+        vars(self).update(vars(fills))
         history, self._unsized = fills.history, fills
-        by_symbol = np.split(fills.move.cpu().numpy(), history.offsets[1:-1])
-        inverse = np.concatenate([inverse_volatility(moves) for moves in by_symbol])
-        self.size = fills.move.new_tensor(inverse * YEARLY_VOLATILITY / history.periods_per_year**0.5)
+        inverse = np.concatenate([inverse_volatility(moves) for moves in np.split(fills.move, history.offsets[1:-1])])
+        self.size = inverse * YEARLY_VOLATILITY / history.periods_per_year**0.5
         """The exposure that a target of 1 stands for, by row."""
-        self.compounds, self.growth = False, torch.ones_like(fills.growth)
+        self.compounds, self.growth = False, np.ones_like(fills.growth)
         self.move, self.earns = fills.move * self.size, fills.earns * self.size[:, None]
         self.weights = np.ones_like(fills.weights) if equal_weights else fills.weights
 
-    def fill(self, row: Tensor, side: Tensor, order: Tensor, urgency: Tensor) -> Fill:
-        fill = self._unsized.fill(row, side, order, urgency)
-        return fill._replace(gain=fill.gain * self.size[row], cost=fill.cost * self.size[row])
+    def fill(self, row: Ints, side: np.ndarray, order: np.ndarray, urgency: np.ndarray) -> Fill[np.ndarray]:
+        return self._unsized.fill(row, side, order, urgency).scaled(self.size[row])
 
     def delisting(self, rows: Ints) -> Floats:
-        return self._unsized.delisting(rows) * self.size.cpu().numpy()[rows]
+        return self._unsized.delisting(rows) * self.size[rows]
+
+
+class VolatilitySized(TensorFills):
+    """`_SizedOnHost` as tensors. It shares with `fills` the tables that the size does not change."""
+
+    def __init__(self, fills: TensorFills, equal_weights: bool) -> None:
+        """`equal_weights` replaces the symbols' weights, for when those would scale by volatility a second time."""
+        vars(self).update(vars(fills))
+        self.on_host = sized = _SizedOnHost(fills.on_host, equal_weights)
+        self._unsized, self.compounds = fills, sized.compounds
+        self.size, self.growth, self.move, self.earns = map(
+            self.tensor_of, (sized.size, sized.growth, sized.move, sized.earns)
+        )
+
+    def fill(self, row: Tensor, side: Tensor, order: Tensor, urgency: Tensor) -> Fill[Tensor]:
+        return self._unsized.fill(row, side, order, urgency).scaled(self.size[row])

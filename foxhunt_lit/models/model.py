@@ -191,7 +191,7 @@ class Model(Checkpointed, Usable):
         trials = self.decisions()
         for trial, decisions in enumerate(trials):
             prefix = f"trial_{trial}/test/" if len(trials) > 1 else "test/"
-            self.log_figures(prefix, account_metrics(self.market.fill_model, decisions))
+            self.log_figures(prefix, account_metrics(self.market.fill_model.on_host, decisions))
 
     def predict_step(self, batch: int) -> pandas.DataFrame:
         """The best weights' signal and decision at each test bar."""

@@ -51,11 +51,11 @@ def size_tests(
     `signals` has nothing for a close that no bar of the same fold follows. Leaving that symbol out of the ranks would
     use the knowledge that it is about to end or be suspended, so `views_at` is asked for those closes.
     """
-    history, fill_model, padded = data.history, simulator.fill_model, simulator.padded_rows["test"]
+    history, fill_model, padded = data.history, simulator.fill_model.on_host, simulator.padded_rows["test"]
     time, close = history.column("time"), history.column("close")
     inside = np.concatenate([np.ones(len(b), bool) if b.universe is None else b.universe for b in history.symbols])
-    blocked = ~fill_model.fills_any_market_order.cpu().numpy()
-    closing = np.roll((fill_model.closing & ~fill_model.outside).cpu().numpy(), -1)
+    blocked = ~fill_model.fills_any_market_order
+    closing = np.roll(fill_model.closing & ~fill_model.outside, -1)
     closing[history.offsets[1:] - 1] = False
     weights = {member.seed: np.full(len(time), np.nan) for member in simulator.members}
 

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import torch
 
 from foxhunt_lit.data.bars import DAY, FIELDS, Bars, Flags, Floats, History, Ints, iso
 from foxhunt_lit.market.account import Account, trade
@@ -34,17 +33,17 @@ class RecordFills(FillModel):
     """A fill model whose series end only at the rows that `ends` marks."""
 
     def __init__(self, history: History, market: Market, ends: Flags, last_in_backtest: Flags) -> None:
-        self.ends, self._pays_at_once = ends, torch.from_numpy(ends | last_in_backtest)
+        self.ends, self._pays_at_once = ends, ends | last_in_backtest
         super().__init__(history, market)
 
     @cached_property
     def ends_early(self) -> np.ndarray:
         return np.zeros(len(self.history.symbols), bool)
 
-    def _a_row_later(self, carry: torch.Tensor) -> torch.Tensor:
+    def _a_row_later(self, carry: Floats) -> Floats:
         """The last row so far leaves its carry to the next update, unless the backtest has charged it already."""
         at_once = carry * self._pays_at_once[:, None]
-        return ((carry - at_once) / self.growth[:, None]).roll(1, 0) + at_once
+        return np.roll((carry - at_once) / self.growth[:, None], 1, 0) + at_once
 
 
 @dataclass(frozen=True)

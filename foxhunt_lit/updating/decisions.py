@@ -73,9 +73,9 @@ def decide_targets(model: ModelInForce, record: Record) -> None:
     # A write-off is no close, so the row after one is decided at the last real close.
     by_row = np.argsort(model.row)
     closes = by_row[np.searchsorted(model.row[by_row], rows - 1, "right") - 1]
-    predictions = model.predict(closes, fill_model.expected_cost(torch.from_numpy(rows)))
+    predictions = model.predict(closes, torch.from_numpy(fill_model.expected_cost(rows)))
     plan, sizes = np.stack([each.plan.numpy() for each in predictions if each.plan is not None]), np.array(holdings)
-    plan[:, fill_model.closing.numpy()[rows]] = holdings.index(0), MARKET, AGGRESSIVE
+    plan[:, fill_model.closing[rows]] = holdings.index(0), MARKET, AGGRESSIVE
 
     def held_before(rows: Ints) -> Ints:
         return np.asarray(np.abs(record.holding[:, rows - 1, None] - sizes).argmin(-1))
@@ -107,13 +107,13 @@ def decide_weights(model: ModelInForce, record: Record, sizer: WeightSizer, stat
     closes = np.flatnonzero(model.time >= model.tenure.book_start)
     rows, time, symbol = model.row[closes], model.time[closes], np.searchsorted(model.offsets, closes, "right") - 1
     joined = np.array([state.listings[name].joined or time.min() for name in model.bars])
-    closing = np.roll((fill_model.closing & ~fill_model.outside).numpy(), -1)
+    closing = np.roll(fill_model.closing & ~fill_model.outside, -1)
     closing[record.panel.history.offsets[1:] - 1] = False
-    blocked, inside = ~fill_model.fills_any_market_order.numpy(), model.inside[closes] & (time >= joined[symbol])
-    seen = Closes(symbol, time, fill_model.prices[:, 3].numpy()[rows], inside, blocked[rows], closing[rows])
+    blocked, inside = ~fill_model.fills_any_market_order, model.inside[closes] & (time >= joined[symbol])
+    seen = Closes(symbol, time, fill_model.prices[rows, 3], inside, blocked[rows], closing[rows])
     # The book does not know that the account closed a series that seemed to end, so its next close sends an order.
-    was_barred = fill_model.outside.numpy()[rows] & inside & (time > state.chosen)
-    predictions = model.predict(closes, fill_model.cost_at_close(torch.from_numpy(rows)))
+    was_barred = fill_model.outside[rows] & inside & (time > state.chosen)
+    predictions = model.predict(closes, torch.from_numpy(fill_model.cost_at_close(rows)))
     for seed, prediction in enumerate(predictions):
         book = sizer.book(calendar)
         for number, bars in enumerate(model.bars.values()):

@@ -30,9 +30,8 @@ def test_a_run_a_backtest_and_their_comparison_need_no_posix_and_import_only_wha
     assert trained & {"lightning", *UNUSED, *NOT_FOR_A_VERDICT} == {"lightning"}
     assert read_run(tmp_path / "run")[0]["model"] == "linear"
 
-    # The simulator that prices every order is written in torch.
     priced = imports_of(tmp_path, "backtest", "bars.parquet", "decisions.parquet", "--out", "held")
-    assert priced & {"torch", "lightning", "torch._dynamo", *UNUSED, *NOT_FOR_A_VERDICT} == {"torch"}
+    assert priced & {"mlflow", "torch", "lightning", *UNUSED, *NOT_FOR_A_VERDICT} == {"mlflow"}
 
     compared = imports_of(tmp_path, "compare", "run", "held")
     assert compared & {"arch", "torch", "lightning", "mlflow", "hydra", *UNUSED} == {"arch"}

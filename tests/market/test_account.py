@@ -196,7 +196,7 @@ def test_one_symbol_settles_as_it_does_in_training_with_all_45_actions(sizing):
     holding, exposure, expected = 0.0, 0.0, []
     for row, target in enumerate(targets, 1):
         side = np.sign(target - holding)
-        fill = fill_model.fill(*(torch.tensor(each) for each in (row, side, order[row - 1], urgency[row - 1])))
+        fill = fill_model.fill(*(np.array(each) for each in (row, side, order[row - 1], urgency[row - 1])))
         holding, earns = target if fill.filled else holding, float(fill_model.earns[row, int(exposure > 0)])
         terms = side * bool(fill.filled), float(fill.gain), float(fill_model.growth[row]), earns
         _, net, exposure = settle(exposure, holding, *terms, fill_model.compounds)

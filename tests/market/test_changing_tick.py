@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 
 from foxhunt_lit import Folds, Market, TradingEnv, WalkForward
 from foxhunt_lit.data.bars import History, from_iso
@@ -90,8 +89,8 @@ def test_the_euro_preset_pays_the_larger_tick_while_the_prices_had_it():
     market = Market(**compose("backtest", ["market=6e"])["market"])
     bars = quoted_in((0.0001, 0.00005, 0.001), price=1.2, volatility=0.002)
     fill_model = FillModel(History((bars,)), market)
-    rows, buy = torch.tensor([50, 700, 1150]), torch.tensor(1)
-    paid = fill_model.fill(rows, buy, torch.tensor(0), torch.tensor(2)).price.numpy() - bars.open[rows]
+    rows, buy = np.array([50, 700, 1150]), np.array(1)
+    paid = fill_model.fill(rows, buy, np.array(0), np.array(2)).price - bars.open[rows]
     assert paid == pytest.approx(0.6 * np.array([0.0001, 0.00005, 0.0001]))
     assert market.costs(History((bars[:50],)))[0].tick_size == 0.00005
 

@@ -138,3 +138,12 @@ def test_a_plan_is_the_policys_action_on_every_row_though_padding_is_skipped():
     wanted = policy(environment._observe(row.flatten(1), holding.flatten(1))).view(*rows.shape, count, 1)
     assert wanted.unique().numel() == count
     assert torch.equal(environment.plan(policy, rows).long(), wanted)
+
+
+@pytest.mark.parametrize("settings", [{}, {"fill": "same_close"}, {"contracts": 2, "capital": 1e5, "multiplier": 5}])
+def test_tensors_and_arrays_price_every_order_alike_to_the_last_bit(data, settings):
+    fills = MarketEnvironment(data, Market(**settings), MEMBERS).fill_model
+    row, side, order, urgency = np.ix_(np.arange(1, len(fills.prices)), [-1, 1], range(3), range(3))
+    for method, parts in (("fill", (row, side, order, urgency)), ("expected_cost", (row,)), ("cost_at_close", (row,))):
+        on_tensors = getattr(fills, method)(*map(torch.from_numpy, parts))
+        np.testing.assert_array_equal([each.numpy() for each in on_tensors], getattr(fills.on_host, method)(*parts))

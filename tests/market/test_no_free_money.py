@@ -4,7 +4,6 @@ from functools import cache
 
 import numpy as np
 import pytest
-import torch
 
 from foxhunt_lit import PPO, Folds, Market, WalkForward
 from foxhunt_lit.data.bars import History
@@ -38,9 +37,9 @@ def best_rule(bars, market):
     move, half, scores = bars.close[rows - 1] - bars.close[rows - 2], len(rows) // 2, []
     for side, order, urgency in np.ndindex(2, 3, 3):
         sign = 2 * side - 1
-        fill = fill_model.fill(torch.from_numpy(rows), *torch.tensor([sign, order, urgency]))
+        fill = fill_model.fill(rows, *np.array([sign, order, urgency]))
         later = sign * (bars.close[rows + 1] - bars.close[rows]) / bars.close[rows - 1]
-        gains = fill.filled.numpy() * (fill.gain.numpy() + later)
+        gains = fill.filled * (fill.gain + later)
         expected = known[half:] @ np.linalg.lstsq(known[:half], gains[:half])[0]
         scores += [t_of(gains), t_of(gains * (move > 0)), t_of(gains * (move < 0)), t_of(gains[half:] * (expected > 0))]
         scores.append(t_of(gains * (np.abs(move) > 2 * move.std())))

@@ -262,7 +262,7 @@ def test_each_symbol_fills_in_its_own_hours():
     market = market_of(*shared, *(f"market.symbols.{each}" for each in own))
     history = flat_history("ES", "NQ", "ZN")
     hour = pd.to_datetime(history.symbols[0].time, utc=True).tz_convert("America/New_York").hour
-    fills = FillModel(history, market).fills_any_market_order.view(3, -1).numpy()
+    fills = FillModel(history, market).fills_any_market_order.reshape(3, -1)
     # The preset's Chicago time is for a symbol's own hours, and does not move the market's.
     assert [sorted(set(hour[each])) for each in fills] == [[9, 10, 11], [10, 11, 12], [0, 1]]
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from foxhunt_lit.data.bars import Bars, Flags, Floats, History, Ints
 from foxhunt_lit.errors import InputError
@@ -118,9 +117,7 @@ class PaperAccount:
         )
         limit = np.full(side.shape, np.nan)
         if (order != MARKET).any():
-            limit = panel.fill_model.worst_price(
-                *map(torch.from_numpy, (panel.row[last], side, order, urgency))
-            ).numpy()
+            limit = panel.fill_model.worst_price(panel.row[last], side, order, urgency)
         by_symbol = zip(*(each.T.tolist() for each in (ordered, side, order, urgency, limit)), strict=True)
         return {
             self._names[slot]: Wanted(value, [SeedOrder(*parts) for sent, *parts in zip(*own, strict=True) if sent])
@@ -159,7 +156,7 @@ class PaperAccount:
         decided_at = panel.history.by_close.column("time")[row - 1]
         basis = equity[np.searchsorted(panel.period_time, decided_at, "right")] if self.follows_equity else 1.0
         if self._as_weights:
-            asked, ordered = size * basis / fill_model.notional.numpy()[row - 1], ~np.isnan(size)
+            asked, ordered = size * basis / fill_model.notional[row - 1], ~np.isnan(size)
         else:
             asked, change = size * basis * panel.allocation[last], size - panel.before(account.holding)[last]
             # An order trades only in its own direction, even if the position has drifted past its target.
@@ -171,7 +168,7 @@ class PaperAccount:
         """What each unit of the account's positions earns when the next bar's quoted price rises by 1."""
         fill_model, row = self._panel.fill_model, self._panel.row[last]
         if fill_model.compounds:
-            return fill_model.factor.numpy()[row] / fill_model.prices.numpy()[row - 1, 3]
+            return fill_model.tables.factor[row] / fill_model.prices[row - 1, 3]
         costs = [fill_model.costs[index] for index in self._panel.symbols[self._panel.slot[last]]]
         return np.array([(each.contracts or 0) * each.multiplier / each.capital for each in costs])
 

@@ -50,7 +50,7 @@ class OfflineDataset:
                     f"one of market.targets.\nRound the log to {list(market.targets)}, or change market.targets."
                 )
             # Only an account's first steps can be flat where flat is no target, and ruin is its end.
-            usable = (np.isin(target, market.targets) | fill_model.outside.numpy()[decisions.row]) & (
+            usable = (np.isin(target, market.targets) | fill_model.outside[decisions.row]) & (
                 np.r_[0, np.minimum.accumulate(account.returns)[:-1]] > -1
             )
             span = usable.argmax() + np.array([0, usable.sum()])
