@@ -8,7 +8,7 @@ import re
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, Metric, Param, Run, RunTag, ViewType
 from mlflow.exceptions import MlflowException
+from sqlalchemy import Connection, Engine, event
 from sqlalchemy.exc import SQLAlchemyError
 
 from foxhunt_lit.errors import InputError, underlying_error
@@ -214,8 +215,26 @@ def _create(file: Path) -> None:
     with tempfile.TemporaryDirectory(dir=file.parent, prefix=f"{file.name}.") as folder:
         draft = Path(folder) / file.name
         # MLflow keeps its connections open, and Windows cannot rename an open file.
-        MlflowClient(sqlite_uri(draft))._tracking_client.store.engine.dispose()
+        with _syncing_once(draft):
+            MlflowClient(sqlite_uri(draft))._tracking_client.store.engine.dispose()
         draft.rename(file)
+
+
+@contextmanager
+def _syncing_once(draft: Path) -> Iterator[None]:
+    """SQLite would wait for the disk after each of MLflow's hundreds of steps, though a draft cut short is not used."""
+
+    def skip_waiting(connection: Connection) -> None:
+        if connection.engine.url.database == str(draft):
+            connection.connection.cursor().execute("PRAGMA synchronous=OFF")
+
+    event.listen(Engine, "engine_connect", skip_waiting)
+    try:
+        yield
+    finally:
+        event.remove(Engine, "engine_connect", skip_waiting)
+    with draft.open("r+b") as built:
+        os.fsync(built.fileno())
 
 
 def _experiment(client: MlflowClient, name: str, artifacts: str | None) -> str:
