@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 
 import numpy as np
@@ -36,9 +37,11 @@ MOST_RAGGED = 10_000
 
 def as_utf8(path: Path, data: bytes, encoding: str | None = None) -> tuple[bytes, str]:
     """The text in UTF-8 with no byte order mark, and its original encoding, which is detected unless it is given."""
-    import chardet
+    if encoding is None and data.isascii():
+        return data, "utf-8"
+    if encoding is None:
+        import chardet
 
-    if encoding is None and data:
         encoding = chardet.detect(_words(data), max_bytes=len(data), include_encodings=USUAL_ENCODINGS)["encoding"]
     try:
         return data.decode(encoding := (encoding or "utf-8").lower()).removeprefix("\ufeff").encode(), encoding
@@ -52,7 +55,7 @@ def as_utf8(path: Path, data: bytes, encoding: str | None = None) -> tuple[bytes
 
 def _words(data: bytes) -> bytes:
     """The letters of the lines that are not ASCII, without repeats. A table's numbers would otherwise outweigh them."""
-    letters = b"".join(line for line in io.BytesIO(data) if not line.isascii()).translate(None, NOT_LETTERS).lower()
+    letters = b"".join(filterfalse(bytes.isascii, io.BytesIO(data))).translate(None, NOT_LETTERS).lower()
     return b"".join(dict.fromkeys(io.BytesIO(letters)))
 
 
