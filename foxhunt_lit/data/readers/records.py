@@ -22,7 +22,7 @@ from foxhunt_lit.data.readers.time_columns import time_columns
 from foxhunt_lit.data.readers.times import read_times
 from foxhunt_lit.data.readers.wide import stacked_if_closes
 from foxhunt_lit.errors import InputError
-from foxhunt_lit.notices import Notice
+from foxhunt_lit.notices import Notice, a_few
 
 # The prefix of extra columns that only the reader needs. No command line can contain it, so names cannot clash.
 HIDDEN = "\0"
@@ -161,6 +161,12 @@ def _symbols(
     if column is None:
         return table, [default], np.zeros(len(table), np.int64)
     symbols, codes = table.codes(column)
+    if column in table.number_columns and (digits := [name for name in symbols if name.isdigit() and name[0] != "0"]):
+        text = (
+            f"{table.path}: the column {column!r} stores symbols as numbers, which are read without any leading zeros "
+            f"that the sheet shows: {a_few(digits)}. To keep a ticker such as 0700, store it as text."
+        )
+        log.warn("workbooks store symbols as numbers", table.path, text)
     if "" not in symbols:
         return table, symbols, codes
     blank = codes == symbols.index("")

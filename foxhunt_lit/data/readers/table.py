@@ -39,6 +39,8 @@ class Table:
     """The decimal mark, or None if the file does not show which it is."""
     fixed_point: bool = False
     """Whether its prices are known to be Databento's integers."""
+    number_columns: tuple[str, ...] = ()
+    """The columns of a workbook in which some cell is stored as a number, whose display format is unknown."""
     readings: tuple[str, ...] = ()
     notices: tuple[Notice, ...] = ()
 

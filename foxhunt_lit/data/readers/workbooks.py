@@ -38,7 +38,7 @@ def sheets_of(path: Path, data: bytes) -> dict[str, bool]:
     with _opened(path, data) as workbook:
         if len(names := workbook.sheet_names) == 1:
             return {names[0]: True}
-        return {name: _is_table(_cells(workbook, name, EDGE_LINES)) for name in names}
+        return {name: _is_table(_as_texts(_values(workbook, name, EDGE_LINES))) for name in names}
 
 
 def read_sheet(path: Path, data: bytes, sheet: str | None) -> Table:
@@ -47,18 +47,28 @@ def read_sheet(path: Path, data: bytes, sheet: str | None) -> Table:
     if len(tables) != 1:
         raise InputError(f"{path} has {len(tables)} sheets that hold a table.\nUnpack it, or save one sheet alone.")
     with _opened(path, data) as workbook:
-        rows = _cells(workbook, tables[0])
+        values = _values(workbook, tables[0])
+    rows = _as_texts(values)
     used = [index for index, column in enumerate(zip(*rows, strict=True)) if any(column)]
     if not used:
         return Table.of(path, pa.table({}))
     csv.writer(text := io.StringIO(), lineterminator="\n").writerows([row[index] for index in used] for row in rows)
-    return replace(read_text(path, text.getvalue().encode()), unit="row", readings=(f"the sheet {tables[0]!r}",))
+    table = read_text(path, text.getvalue().encode())
+    body = [values[line - 1] for line in table.lines.tolist()]
+    # A table that has been reshaped has columns that the sheet lacks, and those have no header in it.
+    numeric = tuple(
+        name
+        for name, index in zip(table.names, used, strict=False)
+        if any(type(row[index]) in (int, float) for row in body)
+        and (not table.named or any(row[index].strip() == name for row in rows[:EDGE_LINES]))
+    )
+    return replace(table, unit="row", readings=(f"the sheet {tables[0]!r}",), number_columns=numeric)
 
 
 def first_sheet(path: Path, data: bytes) -> list[list[str]]:
     """The first sheet's rows, with each cell as text."""
     with _opened(path, data) as workbook:
-        return _cells(workbook, workbook.sheet_names[0])
+        return _as_texts(_values(workbook, workbook.sheet_names[0]))
 
 
 @contextmanager
@@ -74,8 +84,12 @@ def _opened(path: Path, data: bytes) -> Iterator[Any]:
         raise InputError(f"{path} cannot be read as a workbook: {error}.\nSave it again, with no password.") from error
 
 
-def _cells(workbook: Any, sheet: str, most_rows: int | None = None) -> list[list[str]]:
-    rows = workbook.get_sheet_by_name(sheet).to_python(skip_empty_area=False, nrows=most_rows)
+def _values(workbook: Any, sheet: str, most_rows: int | None = None) -> list[list[object]]:
+    rows: list[list[object]] = workbook.get_sheet_by_name(sheet).to_python(skip_empty_area=False, nrows=most_rows)
+    return rows
+
+
+def _as_texts(rows: list[list[object]]) -> list[list[str]]:
     return [[_as_text(cell) for cell in row] for row in rows]
 
 
