@@ -12,6 +12,7 @@ from tests.making import read_run, table_of
 
 UNUSED = {"boto3", "lightgbm", "optuna", "sklearn"}
 NOT_FOR_A_VERDICT = {"arch", "statsmodels", "scipy.signal", "scipy.stats"}
+NOT_FOR_ORDERS = {"mlflow", "hydra", "plotly", "scipy.optimize", "foxhunt_lit.report"}
 
 
 def imports_of(folder, *arguments):
@@ -21,7 +22,7 @@ def imports_of(folder, *arguments):
     return set((folder / "modules.txt").read_text().split())
 
 
-def test_a_run_a_backtest_and_their_comparison_need_no_posix_and_import_only_what_they_use(tmp_path):
+def test_a_run_its_orders_a_backtest_and_a_comparison_need_no_posix_and_import_only_what_they_use(tmp_path):
     bars = table_of(Synthetic(bars=1200).load().symbols[0])
     pq.write_table(bars, tmp_path / "bars.parquet")
     pq.write_table(bars.select(["timestamp"]).append_column("target", [[1.0] * 1200]), tmp_path / "decisions.parquet")
@@ -29,6 +30,10 @@ def test_a_run_a_backtest_and_their_comparison_need_no_posix_and_import_only_wha
     trained = imports_of(tmp_path, "train", "model=linear", "data.path=bars.parquet", "folds.count=2", "out=run")
     assert trained & {"lightning", *UNUSED, *NOT_FOR_A_VERDICT} == {"lightning"}
     assert read_run(tmp_path / "run")[0]["model"] == "linear"
+
+    # Every model is a LightningModule, so orders cannot do without Lightning.
+    due = imports_of(tmp_path, "orders", "run", "bars.parquet", "--capital=1e6", "--as-of=last", "--out=orders.csv")
+    assert due & {"torch", *NOT_FOR_ORDERS, *UNUSED, *NOT_FOR_A_VERDICT} == {"torch"}
 
     priced = imports_of(tmp_path, "backtest", "bars.parquet", "decisions.parquet", "--out", "held")
     assert priced & {"mlflow", "torch", "lightning", *UNUSED, *NOT_FOR_A_VERDICT} == {"mlflow"}

@@ -2,8 +2,6 @@
 
 import copy
 import shutil
-import subprocess
-import sys
 from contextlib import chdir
 from pathlib import Path
 
@@ -353,29 +351,6 @@ def test_the_command_writes_orders_that_its_own_positions_then_satisfy(shares, f
     }.items():
         status, _, err = foxhunt(*command, "--out", "x.csv", *arguments)
         assert (status, cause in err, Path("x.csv").exists()) == (2, True, False), err
-
-
-@pytest.mark.slow
-def test_the_command_imports_nothing_that_only_training_needs(futures, tmp_path):
-    script = """if True:
-        import sys
-        from foxhunt_lit.cli import app
-        app(sys.argv[1:], standalone_mode=False)
-        print(sorted(sys.modules.keys() & {"mlflow", "optuna", "plotly", "hydra", "arch", "foxhunt_lit.report"}))
-    """
-    command = [
-        "orders",
-        futures.folder,
-        futures.file,
-        "--capital",
-        "6e5",
-        "--as-of",
-        "last",
-        "--out",
-        tmp_path / "o.csv",
-    ]
-    done = subprocess.run([sys.executable, "-c", script, *command], capture_output=True, text=True, check=True)
-    assert done.stdout.splitlines()[-1] == "[]"
 
 
 def test_steps_roll_a_panel_of_contracts_as_predict_does(futures):
