@@ -110,14 +110,21 @@ class Bars:
         own = {
             name: values[rows] for name in ("time", *FIELDS, *OPTIONAL) if (values := getattr(self, name)) is not None
         }
-        return replace(self, **own, extra={name: values[rows] for name, values in self.extra.items()})
+        return self.replaced(**own, extra={name: values[rows] for name, values in self.extra.items()})
+
+    def replaced(self, **changes: Any) -> "Bars":
+        """As `dataclasses.replace`, which is several times slower. A panel's bars are copied many thousand times."""
+        bars = object.__new__(Bars)
+        vars(bars).update(vars(self), **changes)
+        return bars
 
     @property
     def usual_gap(self) -> int:
         """The median time between bars. Only the earliest bars are used, so that later ones cannot change it."""
         if self.known_gap:
             return self.known_gap
-        gaps = np.sort(np.diff(self.time[:EARLIEST_BARS]))
+        earliest = self.time[:EARLIEST_BARS]
+        gaps = np.sort(earliest[1:] - earliest[:-1])
         return int(gaps[(len(gaps) - 1) // 2]) if len(gaps) else 1
 
     @property

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -114,7 +113,7 @@ class Feed:
             "known_gap": known.usual_gap,
             "known_unit": known.unit,
         }
-        return replace(bars, **facts | changes)
+        return bars.replaced(**facts | changes)
 
 
 class Feeds(dict[str, Feed]):

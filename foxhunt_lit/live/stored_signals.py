@@ -1,7 +1,7 @@
 """The signals that a run's folder holds for the closes that are to be decided at."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -40,7 +40,7 @@ class StoredSignals:
         depths = {0 if each.book is None else each.book.shape[1] for each in bars.values()}
         if len(depths) > 1 or any(name not in each.extra for each in bars.values() for name in schema.columns):
             return None
-        history = History(tuple(replace(each, symbol=name) for name, each in bars.items()))
+        history = History(tuple(each.replaced(symbol=name) for name, each in bars.items()))
         decided = (time := history.column("time")) >= since
         table, time = read_parquet(file, ["seed", "signal", "checksum"]), time[decided]
         found, views = look_up(table, list(saved.predictors), checksums(history, schema)[decided])

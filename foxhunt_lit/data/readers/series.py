@@ -38,7 +38,7 @@ def make_series(batches: list[SymbolRecords], options: ReadOptions, log: ReadLog
         bars = two_sided(bars, log.notices)
     extra = dict(bars.extra)
     publisher, instrument = extra.pop(PUBLISHER, None), extra.pop(INSTRUMENT, None)
-    bars = charged_once(replace(bars, extra=extra), options.funding_interval) if len(bars) else bars
+    bars = charged_once(bars.replaced(extra=extra), options.funding_interval) if len(bars) else bars
     if instrument is not None and options.roll and len(bars):
         # Columns such as these describe a share, or a series that has been adjusted already.
         described = bars.factor is not None or bool(options.columns.keys() & {"contract", *ACTIONS})
@@ -50,7 +50,7 @@ def make_series(batches: list[SymbolRecords], options: ReadOptions, log: ReadLog
     if options.resample and len(bars):
         own = facts(bars if kind != "bars" else resample(bars, options.resample))
     hidden = {name: values for name, values in bars.extra.items() if name.startswith(HIDDEN)}
-    bars = replace(bars, extra={name: values for name, values in bars.extra.items() if name not in hidden})
+    bars = bars.replaced(extra={name: values for name, values in bars.extra.items() if name not in hidden})
     if kind == "bars" and bars.roll is None:
         bars = _with_actions(bars, hidden, options, log)
     if (contract := hidden.get(f"{HIDDEN}contract")) is not None and bars.roll is None:
@@ -75,7 +75,7 @@ def _joined(batches: list[SymbolRecords], log: ReadLog) -> Bars:
                 "bars and trades, or prices with and without an adjusted close.\nPoint data.path at one kind."
             )
     shared = [name for name in parts[0].extra if all(name in part.extra for part in parts)]
-    parts = [replace(part, extra={name: part.extra[name] for name in shared}) for part in parts]
+    parts = [part.replaced(extra={name: part.extra[name] for name in shared}) for part in parts]
     if first.kind != "bars":
         records, repairs = events_in_order(
             parts, [str(batch.path) for batch in batches], [batch.received for batch in batches]
