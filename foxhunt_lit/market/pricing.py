@@ -23,10 +23,6 @@ class Fill(NamedTuple, Generic[Array]):
     gain: Array
     cost: Array
 
-    def scaled(self, size: Array) -> "Fill[Array]":
-        """The same outcome, for a unit of exposure that is `size` times as large."""
-        return Fill(self.filled, self.price, self.gain * size, self.cost * size)
-
 
 class CostTerms(NamedTuple, Generic[Array]):
     """The costs that apply to an order. Rates are shares of the price, and points are in units of the price."""

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from foxhunt_lit.data import rolling
 from foxhunt_lit.data.bars import Floats, Ints
+from foxhunt_lit.market.arrays import Array
 from foxhunt_lit.market.fills import FillModel
 from foxhunt_lit.market.pricing import Fill
 from foxhunt_lit.market.tensor_fills import TensorFills
@@ -27,6 +28,10 @@ def inverse_volatility(moves: Floats) -> Floats:
     return rolling.lag(np.divide(1, np.sqrt(variance), out=np.zeros(len(moves)), where=count >= FEWEST_MOVES), 1)
 
 
+def _scaled(fill: Fill[Array], size: Array) -> Fill[Array]:
+    return fill._replace(gain=fill.gain * size, cost=fill.cost * size)
+
+
 class _SizedOnHost(FillModel):
     """The same fills, with each bar's gains and costs multiplied by the `size` of a position of standard risk.
 
@@ -45,7 +50,7 @@ class _SizedOnHost(FillModel):
         self.weights = np.ones_like(fills.weights) if equal_weights else fills.weights
 
     def fill(self, row: Ints, side: np.ndarray, order: np.ndarray, urgency: np.ndarray) -> Fill[np.ndarray]:
-        return self._unsized.fill(row, side, order, urgency).scaled(self.size[row])
+        return _scaled(self._unsized.fill(row, side, order, urgency), self.size[row])
 
     def delisting(self, rows: Ints) -> Floats:
         return self._unsized.delisting(rows) * self.size[rows]
@@ -64,4 +69,4 @@ class VolatilitySized(TensorFills):
         )
 
     def fill(self, row: Tensor, side: Tensor, order: Tensor, urgency: Tensor) -> Fill[Tensor]:
-        return self._unsized.fill(row, side, order, urgency).scaled(self.size[row])
+        return _scaled(self._unsized.fill(row, side, order, urgency), self.size[row])

@@ -55,7 +55,8 @@ def as_utf8(path: Path, data: bytes, encoding: str | None = None) -> tuple[bytes
 
 def _words(data: bytes) -> bytes:
     """The letters of the lines that are not ASCII, without repeats. A table's numbers would otherwise outweigh them."""
-    letters = b"".join(filterfalse(bytes.isascii, io.BytesIO(data))).translate(None, NOT_LETTERS).lower()
+    lines = list(filterfalse(bytes.isascii, io.BytesIO(data)))
+    letters = b"".join(lines).translate(None, NOT_LETTERS).lower()
     return b"".join(dict.fromkeys(io.BytesIO(letters)))
 
 
