@@ -60,7 +60,7 @@ class DQNFastPath(FastPath):
 
     def update_check(self, agent: Any) -> KernelCheck:
         shape = agent.updater.shape, agent.updater.layers, len(agent.members)
-        return KernelCheck(("update",), shape, partial(self.precompiled, agent, partial(_compare_updates, agent)))
+        return KernelCheck(("update",), shape, partial(_compare_updates, agent))
 
 
 def sharing_cores(updater: object) -> AbstractContextManager[None]:
