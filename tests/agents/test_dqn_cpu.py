@@ -158,3 +158,15 @@ def test_a_subclass_that_changes_the_loss_is_trained_on_its_own_loss(data):
             return Indifferent(*(getattr(learner, field.name) for field in fields(learner)))
 
     assert not trained(data, kind=Own).take_means()[0]["train/gradient_norm"].any()
+
+
+@pytest.mark.usefixtures("two_threads")
+def test_a_subclass_that_learns_in_its_own_way_has_its_rollout_first(data):
+    seen = []
+
+    class Own(DQN):
+        def learn(self):
+            seen.append(self.state.clone())
+            super().learn()
+
+    assert torch.equal(trained(data, kind=Own).state, seen[-1])

@@ -11,13 +11,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from foxhunt_lit.compute import streams
+from foxhunt_lit.compute.capture import Phase
 from foxhunt_lit.compute.network import MLP
 from foxhunt_lit.errors import InputError
 from foxhunt_lit.market.actions import Actions, part_sizes
 from foxhunt_lit.market.protocol import HasGoals, Step
 from foxhunt_lit.market.rewards import TargetReturn
 from foxhunt_lit.models.agents import exploring, replay
-from foxhunt_lit.models.agents.dqn_fast_path import DQNFastPath, sharing_cores
+from foxhunt_lit.models.agents.dqn_fast_path import DQNFastPath, updates_to_collect_beside
 from foxhunt_lit.models.agents.dqn_learner import ExplorationNoise, Learner, PlainUpdates
 from foxhunt_lit.models.agents.hindsight import later_in_episode
 from foxhunt_lit.models.agents.inference import Act
@@ -102,7 +103,7 @@ class DQN(PackedAgent):
     """Rainbow DQN, with a branch for each of the target, the order type and the urgency.
 
     A rollout uses the weights from before this iteration's updates, and joins the replay after them. So the two need
-    nothing from each other, and a GPU runs them at once.
+    nothing from each other, and a GPU or several cores run them at once.
     """
 
     settings: DQNSettings
@@ -210,10 +211,6 @@ class DQN(PackedAgent):
         self.replay.add(self._fresh)
         self.acting.copy_(self.weights)
 
-    def advance(self, step: int) -> None:
-        with sharing_cores(self.updater):
-            super().advance(step)
-
     def diagnostics(self) -> Diagnostics:
         diagnostics = super().diagnostics()
         if (mass := float(self.history[-1].means["q/edge_mass"].nanmean())) > CROWDED_EDGES:
@@ -222,6 +219,12 @@ class DQN(PackedAgent):
                 f"{mass:.0%} of the returns learned lie at or past the support's edge. {advice}"
             )
         return diagnostics
+
+    def _collect_and_learn(self, collect: Phase, learn: Phase) -> None:
+        if threaded := updates_to_collect_beside(self):
+            threaded.learn_beside(collect, learn)
+        else:
+            super()._collect_and_learn(collect, learn)
 
     def _learner(self, observation_size: int, sizes: tuple[int, ...], features: list[str]) -> Learner:
         settings, flat = self.settings, self.settings.head == "flat"

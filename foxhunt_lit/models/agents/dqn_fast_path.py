@@ -1,7 +1,6 @@
 """When DQN's updates can run as Triton kernels or on a CPU's fast path, and how those are put in place and checked."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -63,9 +62,13 @@ class DQNFastPath(FastPath):
         return KernelCheck(("update",), shape, partial(_compare_updates, agent))
 
 
-def sharing_cores(updater: object) -> AbstractContextManager[None]:
-    """The context for a whole iteration, so that collecting leaves no thread of torch's in the updates' way."""
-    return updater.sharing_cores() if isinstance(updater, ThreadedUpdates) else nullcontext()
+def updates_to_collect_beside(agent: Any) -> ThreadedUpdates | None:
+    """The agent's updater, if it has threads and no subclass may have made collecting and learning share state."""
+    if not (agent.overlaps and isinstance(agent.updater, ThreadedUpdates) and agent.updater.threads > 1):
+        return None
+    steps = ("collect", "learn", "run_updates")
+    unchanged = all(getattr(type(agent), step) is getattr(agent.fast_path.algorithm, step) for step in steps)
+    return agent.updater if unchanged else None
 
 
 def _suits_the_cpu_path(agent: Any) -> bool:

@@ -232,13 +232,15 @@ class PackedAgent(AgentBase):
 
     def advance(self, step: int) -> None:
         collect, learn, end_iteration, _ = self._phases
-        with side_by_side(self._second_stream) as aside:
-            with aside, self.clock.timing("experience"):
-                collect()
-            with self.clock.timing("training"):
-                learn()
+        self._collect_and_learn(self.clock.timing("experience")(collect), self.clock.timing("training")(learn))
         end_iteration()
         self._iterations += 1
+
+    def _collect_and_learn(self, collect: Phase, learn: Phase) -> None:
+        with side_by_side(self._second_stream) as aside:
+            with aside:
+                collect()
+            learn()
 
     def _end_iteration(self) -> None:
         self.keep()

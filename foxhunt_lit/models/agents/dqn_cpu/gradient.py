@@ -1,4 +1,4 @@
-"""The loss's gradient without autograd. It mirrors `Learner.target` and `Learner.loss`.
+"""The loss's gradient without autograd. It mirrors `Learner.target`, `project` and `Learner.loss`.
 
 A CPU gathers and scatters one number at a time, so here a choice is picked out by a one-hot mask, which is vectorised.
 """
@@ -10,7 +10,6 @@ from foxhunt_lit.models.agents import exploring
 from foxhunt_lit.models.agents.dqn_cpu.batches import Batch
 from foxhunt_lit.models.agents.dqn_cpu.network import BITS, Layers, Returns
 from foxhunt_lit.models.agents.dqn_learner import Learner
-from foxhunt_lit.models.agents.qnetwork import project
 
 
 class Gradient:
@@ -25,6 +24,11 @@ class Gradient:
         self._later = Returns(2, support, branches[0], size)
         self._choices = torch.arange(branches[0], dtype=torch.float32)[:, None]
         self._is_best = torch.empty(members, branches[0], size)
+
+        self._lowest, self._spacing = support[:, :1], support[:, 1:2] - support[:, :1]
+        # A return on the last atom gives a share of 0 to the spare one above it.
+        self._projected = torch.empty(members, atoms + 1, size)
+        self._atom, self._atom_above = self._projected[:, :-1], self._projected[:, 1:]
 
         logits = torch.empty(members, sum(branches), atoms, size)
         self._logits, self._is_taken = logits.flatten(1, 2), torch.empty(members, sum(branches), size)
@@ -62,15 +66,22 @@ class Gradient:
 
     def _target(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """The return to learn, the spread of the choices' values, and how far the two networks are apart."""
-        later, support = self._later, self._support
+        later = self._later
         for layers, logits in zip((self._online, self._averaged), later.logits, strict=True):
             layers.forward(batch.later, logits, first_branch=True)
         own, values = later.expected().unbind()
         best = (own if self._double else values).max(1, keepdim=True).indices
         torch.eq(best.float(), self._choices, out=self._is_best).div_(later.totals[1])
         chances = later.odds[1].mul_(self._is_best[:, :, None]).sum(1)
-        target = project(chances, torch.addcmul(batch.reward, batch.discount, support), support)
-        return target, own.amax(1).sub_(own.amin(1)), values.sub_(own).abs_().mean(1)
+        return self._project(chances, batch), own.amax(1).sub_(own.amin(1)), values.sub_(own).abs_().mean(1)
+
+    def _project(self, chances: Tensor, batch: Batch) -> Tensor:
+        place = torch.addcmul(batch.reward - self._lowest, batch.discount, self._support).div_(self._spacing)
+        lower = place.nan_to_num_().clamp_(0, place.shape[1] - 1).long()
+        upper_share = place.frac_().mul_(chances)
+        self._projected.zero_()
+        self._atom_above.scatter_add_(1, lower, upper_share)
+        return self._atom.scatter_add_(1, lower, chances.sub_(upper_share))
 
 
 def _numbering(learner: Learner) -> tuple[Tensor, Tensor]:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from foxhunt_lit.compute.adam_state import AdamState
+from foxhunt_lit.compute.capture import Phase
 from foxhunt_lit.market.environment import MarketEnvironment
 from foxhunt_lit.models.agents import replay
 from foxhunt_lit.models.agents.dqn_cpu.batches import Observations, Sampler
@@ -35,30 +36,45 @@ class ThreadedUpdates:
     ) -> None:
         self._observations, self._learner, self._replay = Observations(market), learner, memory
         self._step_down = PlainUpdates(market, learner, memory, lambda function: function, adam).step_down
-        self._threads, self._groups = share_out(len(market.members), batch, torch.get_num_threads())
-        self._cores_each = torch.get_num_threads() // self._threads
+        self.threads, self._groups = share_out(len(market.members), batch, torch.get_num_threads())
+        self._cores_each = torch.get_num_threads() // self.threads
+        self._meanwhile: Phase | None = None
+
+    def learn_beside(self, collect: Phase, learn: Phase) -> None:
+        """`learn` must call `run` once. This thread collects while it would otherwise wait there for the others."""
+        self._meanwhile = collect
+        try:
+            with self._sharing_cores():
+                learn()
+        finally:
+            self._meanwhile = None
+
+    def run(
+        self, state: AdamState, averaged: Tensor, numbers: Mapping[str, Tensor], uniforms: Tensor, normals: Tensor
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        results = self._for_each_group(partial(self._run_group, state, averaged, numbers, uniforms))
+        figures, norms = zip(*results, strict=True)
+        return list(torch.cat(figures, -1)), list(torch.cat(norms, -1))
+
+    def _for_each_group(self, job: Callable[[slice], tuple[Tensor, Tensor]]) -> list[tuple[Tensor, Tensor]]:
+        if self.threads == 1:
+            return list(map(job, self._groups))
+        pool = ThreadPoolExecutor(self.threads, initializer=torch.set_num_threads, initargs=(self._cores_each,))
+        with self._sharing_cores(), pool:
+            results = pool.map(job, self._groups)
+            if self._meanwhile:
+                self._meanwhile()
+            return list(results)
 
     @contextmanager
-    def sharing_cores(self) -> Iterator[None]:
+    def _sharing_cores(self) -> Iterator[None]:
         """Limits torch to one thread's share of the cores, since its spare threads spin for a while after each job."""
-        if self._threads == 1:
-            yield
-            return
         before = torch.get_num_threads()
         torch.set_num_threads(self._cores_each)
         try:
             yield
         finally:
             torch.set_num_threads(before)
-
-    def run(
-        self, state: AdamState, averaged: Tensor, numbers: Mapping[str, Tensor], uniforms: Tensor, normals: Tensor
-    ) -> tuple[list[Tensor], list[Tensor]]:
-        run_group = partial(self._run_group, state, averaged, numbers, uniforms)
-        pool = ThreadPoolExecutor(self._threads, initializer=torch.set_num_threads, initargs=(self._cores_each,))
-        with self.sharing_cores(), pool:
-            figures, norms = zip(*(pool.map if self._threads > 1 else map)(run_group, self._groups), strict=True)
-        return list(torch.cat(figures, -1)), list(torch.cat(norms, -1))
 
     @torch.inference_mode()
     def _run_group(
