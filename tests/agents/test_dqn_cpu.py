@@ -100,6 +100,13 @@ def test_training_on_two_threads_acts_learns_and_records_as_the_plain_steps_do(d
     torch.testing.assert_close(fast.take_means(), plain.take_means(), rtol=1e-3, atol=1e-4)
 
 
+def test_what_is_learned_does_not_depend_on_how_members_are_grouped(data, monkeypatch):
+    sizes = {"width": 32, "batch_size": 512}
+    together = trained(data, **sizes)
+    monkeypatch.setattr(updates, "MOST_SAMPLES", 3 * 512)
+    assert torch.equal(trained(data, **sizes).weights, together.weights)
+
+
 def test_an_error_on_a_thread_reaches_the_caller_and_torch_gets_its_threads_back(data, monkeypatch, two_threads):
     def fail(*_):
         raise RuntimeError(f"{threading.current_thread().name} has {torch.get_num_threads()}")

@@ -12,7 +12,7 @@ BITS = math.log2(math.e)
 
 
 class Layers:
-    """The network of some members. It holds views of their `weights`. Call `refresh` whenever those have changed."""
+    """The network of some members. It holds views of their `weights`. Call `refresh` first, and after they change."""
 
     def __init__(self, network: QNetwork, weights: Tensor, first_branch: bool = False) -> None:
         members, outputs = len(weights), network.dueling + sum(network.branches)
@@ -24,14 +24,17 @@ class Layers:
         self._padding = torch.zeros_like(trunk_padding), torch.zeros_like(padding)
         self._dueling = network.duel(torch.eye(outputs).view(1, -1), first_branch).expand(members, -1, -1)
         """Each choice's logits as a weighted sum of the head's outputs: [member, choice, output]."""
-        self._by_output = [part.view(members, outputs, -1) for part in (matrix, bias)]
-        self._by_choice = [torch.bmm(self._dueling, part) for part in self._by_output]
+        self._matrix, self._bias = matrix.view(members, outputs, -1), bias.view(members, 1, outputs, -1)
+        self._by_choice = [
+            weights.new_empty(*self._dueling.shape[:2], part.shape[-1]) for part in (self._matrix, self._bias)
+        ]
         self._head = [part.view(members, self._dueling.shape[1] * network.atoms, -1) for part in self._by_choice]
         self._first_branch = [part[:, : network.branches[0] * network.atoms] for part in self._head]
 
     def refresh(self) -> None:
-        for by_output, by_choice in zip(self._by_output, self._by_choice, strict=True):
-            torch.bmm(self._dueling, by_output, out=by_choice)
+        torch.bmm(self._dueling, self._matrix, out=self._by_choice[0])
+        # So small a matrix product would round by where each member lies in memory, and so by the number of threads.
+        torch.sum(self._dueling[..., None] * self._bias, 2, out=self._by_choice[1])
 
     def forward(self, observation: Tensor, logits: Tensor, first_branch: bool = False) -> list[Tensor]:
         """Fills in the `logits` in bits, [member, choice x atom, sample], and returns the input of each layer."""
@@ -44,11 +47,9 @@ class Layers:
 
     def backward(self, signals: list[Tensor], slope: Tensor) -> Tensor:
         """The gradient of the weights, [member, size], from the `slope` of the loss in the natural logits."""
-        head = [
-            torch.bmm(self._dueling.mT, piece.view_as(like)).flatten(1)
-            for piece, like in zip((torch.bmm(slope, signals[-1].mT), slope.sum(2)), self._by_choice, strict=True)
-        ]
-        pieces, above = [self._padding[0], *head, self._padding[1]], self._head[0]
+        matrix = torch.bmm(self._dueling.mT, torch.bmm(slope, signals[-1].mT).view_as(self._by_choice[0]))
+        bias = (self._dueling[..., None] * slope.sum(2).view_as(self._by_choice[1])[:, :, None]).sum(1)
+        pieces, above = [self._padding[0], matrix.flatten(1), bias.flatten(1), self._padding[1]], self._head[0]
         for index in reversed(range(len(self._trunk))):
             # This is ReLU's derivative, in one pass.
             slope = torch.ops.aten.threshold_backward.default(torch.bmm(above.mT, slope), signals[index + 1], 0)
