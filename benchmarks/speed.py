@@ -1,6 +1,6 @@
 """Every speed, beside its peers in the same run, as one table. Exits 1 if a target is missed.
 
-python -m benchmarks.speed [ppo dqn tft members mamba2 sweep evaluation overhead startup]
+python -m benchmarks.speed [ppo dqn tft members module mamba2 sweep evaluation overhead startup]
 
 With no GPU, only ppo, overhead and startup run.
 """
@@ -104,6 +104,15 @@ def members() -> Iterator[Row]:
     yield replace(row, target=f"{TFT_WINDOWS:,} a second on an H200", met=1000 / row.seconds >= TFT_WINDOWS)
 
 
+def module() -> Iterator[Row]:
+    """A plain LightningModule's 12 members, trained together, beside the same members in their own Trainers."""
+    settings = ("data=synthetic", "seeds=3", "model.window=2", "trainer.max_epochs=6")
+    workload, alone = "Plain MLP, 12 members, 1,000 windows", train("model=benchmarks.plain_mlp.HookedMLP", *settings)
+    seconds = 1000 / alone.summary["timing"]["steps_per_second"]
+    yield Row(workload, "Lightning, one member at a time", seconds, alone.cost, share=alone.share)
+    yield against(seconds, workload, train("model=benchmarks.plain_mlp.MLP", *settings), 1000, None)
+
+
 def mamba2() -> Iterator[Row]:
     """Time is linear in the window if four times the bars take no more than four times as long, within a tenth.
 
@@ -172,7 +181,7 @@ def main(names: list[str]) -> int:
     parts: dict[str, Callable[[], Iterator[Row]]] = {
         each.__name__: partial(each, bool(card)) for each in (ppo, overhead, startup)
     }
-    parts |= {part.__name__: part for part in (dqn, tft, members, mamba2, sweep, evaluation) if card}
+    parts |= {part.__name__: part for part in (dqn, tft, members, module, mamba2, sweep, evaluation) if card}
     if unknown := set(names) - set(parts):
         sys.exit(f"{', '.join(unknown)} cannot run here. Choose from {', '.join(parts)}.")
     print(f"{card.name if card else 'CPU'}\n\n| {' | '.join(HEADINGS)} |\n|{'---|' * len(HEADINGS)}")

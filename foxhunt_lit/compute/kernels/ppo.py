@@ -22,11 +22,9 @@ from foxhunt_lit.compute.kernels.policy import (
     first_layer,
     later_layers,
     later_layers_in_blocks,
-    load_first_layer,
     load_later_layers,
     log_softmax,
     matrix,
-    X,
     observe,
     permuted_units,
     product,
@@ -42,27 +40,6 @@ class Coefficients(NamedTuple):
     clip: Tensor
     value_weight: Tensor
     entropy_bonus: Tensor
-
-
-class Gradient(NamedTuple):
-    """The `flat` gradient, [member, size], and the `sums` of their squares that the optimiser's step takes."""
-
-    flat: Tensor
-    sums: Tensor
-    updates: Tensor
-
-    @staticmethod
-    def of(updates: Tensor, shape: Shape) -> "Gradient":
-        """`updates` is the optimiser's count, [member, 1]."""
-        parts = 2 * _tiles_of_weights(shape)[1] + 1
-        return Gradient(updates.new_zeros(len(updates), shape.size), updates.new_zeros(len(updates), parts), updates)
-
-
-def _tiles_of_weights(shape: Shape) -> tuple[int, int]:
-    """The side of the tiles in which a network's gradient is worked out, and their number."""
-    side = min(X["side"], shape.padded_width)
-    across, *others = (triton.cdiv(each, side) for each in (shape.width, shape.inputs, shape.choices))
-    return side, across * (across + sum(others))
 
 
 class Scratch(NamedTuple):
@@ -162,55 +139,48 @@ def _backward_in_blocks(
 
 
 @triton.jit
-def _read_tile(
-    number: tl.tensor, samples: tl.tuple, real: tl.constexpr, tile: tl.constexpr, shape: tl.constexpr
-) -> tl.tuple:
-    """Each sample's row and holding, the advantage or value to aim for, and what the policy did."""
-    experience, rows = samples
-    index = tl.load(rows + tl.minimum(number * tile + tl.arange(0, tile), real - 1))
-    row, holding = tl.load(experience.observation + 2 * index), tl.load(experience.observation + 2 * index + 1)
-    goal = tl.load(tl.where(tl.program_id(1) == 1, experience.value_target, experience.advantage) + index)
-    taken, counted = _choices_made(experience, index, shape)
-    return row, holding, goal, tl.load(experience.log_prob + index), taken, counted
-
-
-@triton.jit
-def _pass_tile(
-    number: tl.tensor,
-    read: tl.tuple,
-    network: tl.tensor,
-    layers: tl.tuple,
+def _errors(
+    weights: tl.tensor,
     observations: Observations,
-    coefficients: tl.tuple,
+    experience: tl.tuple,
+    rows: tl.tensor,
+    coefficients: Coefficients,
     scratch: Scratch,
     figures: tl.tensor,
     real: tl.constexpr,
     batch: tl.constexpr,
-    tile: tl.constexpr,
     shape: tl.constexpr,
+    tile: tl.constexpr,
+    overlaps: tl.constexpr,
 ) -> None:
-    """The forward and backward passes of one network on one tile of samples."""
-    row, holding, goal, log_prob, taken, counted = read
-    clip, weight, bonus = coefficients
-    critic, member, start = tl.program_id(1), tl.program_id(2).to(tl.int64), number * tile
-    outputs, owner, within = tl.where(critic == 1, 1, shape.choices), 2 * member + critic, tl.arange(0, tile)
+    """The forward and backward passes. Only the first `real` of the `batch` samples count, and the rest are padding."""
+    wait_for_earlier(overlaps)
+    sample, critic = tl.program_id(0) * tile + tl.arange(0, tile), tl.program_id(1)
+    member, share = tl.program_id(2).to(tl.int64), tl.where(sample < real, 1.0 / real, 0.0)
+    network = weights + member * shape.size + critic * shape.actor_size
+    outputs, owner = tl.where(critic == 1, 1, shape.choices), 2 * member + critic
     unit, choice = tl.arange(0, shape.padded_width), tl.arange(0, shape.padded_choices)
-    share = tl.where(start + within < real, 1.0 / real, 0.0)
-    hidden = scratch.hidden + (owner * batch + start) * 2 * shape.padded_width + within[:, None]
-    errors = scratch.errors + (owner * batch + start) * shape.padded_units + within[:, None]
-    seen = scratch.observation + (member * batch + start) * shape.inputs + within[:, None]
+    hidden = scratch.hidden + owner * 2 * shape.padded_width * batch + sample[:, None]
+    errors = scratch.errors + owner * shape.padded_units * batch + sample[:, None]
 
-    if shape.drop:
-        first = first_layer(network, layers[0], observations, member, row, holding, shape)
-    else:
-        first = first_layer(network, layers[0], observations, member, row, holding, shape, (seen, critic == 1), tile)
+    # A program's time is mostly spent waiting for memory, so all that can be asked for early is asked for here.
+    index = tl.load(rows + member * real + tl.minimum(sample, real - 1))
+    row, holding = tl.load(experience.observation + 2 * index), tl.load(experience.observation + 2 * index + 1)
+    goal = tl.load(tl.where(critic == 1, experience.value_target, experience.advantage) + index)
+    log_prob = tl.load(experience.log_prob + index)
+    taken, counted = _choices_made(experience, index, shape)
+    clip, bonus = tl.load(coefficients.clip + member), tl.load(coefficients.entropy_bonus + member)
+    weight = tl.load(coefficients.value_weight + member)
+    if shape.whole_layers:
+        layers = load_later_layers(network, outputs, shape)
+    first = first_layer(network, observations, member, row, holding, shape)
     if shape.whole_layers:
         first = first.to(tl.bfloat16 if shape.bf16 else tl.float32)
-        tl.store(hidden + unit * tile, first)
-        second, output = later_layers(first, layers[1], shape)
-        tl.store(hidden + (shape.padded_width + unit) * tile, second)
+        tl.store(hidden + unit * batch, first)
+        second, output = later_layers(first, layers, shape)
+        tl.store(hidden + (shape.padded_width + unit) * batch, second)
     else:
-        output = later_layers_in_blocks(first, network, outputs, hidden, tile, shape)
+        output = later_layers_in_blocks(first, network, outputs, hidden, batch, shape)
 
     figure = tl.arange(0, 8)
     if critic == 1:
@@ -225,88 +195,34 @@ def _pass_tile(
             (loss - bonus * entropy, loss, 0 * loss, entropy, divergence, clipped),
             tl.zeros((tile, 8), tl.float32),
         )
-        for which in tl.static_range(FIGURES):
-            terms = tl.where(figure[None, :] == which, each[which][:, None], terms)
-    # Each network's tile fills one column of `figures`, [figure, member, column]. Their mean is the batch's figure.
-    columns: tl.constexpr = 2 * batch // tile
-    place = (figure * tl.num_programs(2) + member) * columns + 2 * number + critic
-    tl.store(figures + place, columns * tl.sum(terms * share[:, None], 0), figure < FIGURES)
+        for number in tl.static_range(FIGURES):
+            terms = tl.where(figure[None, :] == number, each[number][:, None], terms)
+    # Each program fills one column of `figures`, [figure, member, program]. Their mean is the batch's figure.
+    programs = 2 * tl.num_programs(0)
+    figures += (figure * tl.num_programs(2) + member) * programs + 2 * tl.program_id(0) + critic
+    tl.store(figures, programs * tl.sum(terms * share[:, None], 0), figure < FIGURES)
 
     error *= share[:, None]
-    tl.store(errors + (2 * shape.padded_width + choice) * tile, error)
+    tl.store(errors + (2 * shape.padded_width + choice) * batch, error)
     if shape.whole_layers:
-        second_error = _activation_backward(second, product(error, layers[1][2].T, None, shape), shape)
-        tl.store(errors + (shape.padded_width + unit) * tile, second_error)
-        first_error = _activation_backward(first, product(second_error, layers[1][0].T, None, shape), shape)
-        tl.store(errors + unit * tile, first_error)
+        second_error = _activation_backward(second, product(error, layers[2].T, None, shape), shape)
+        tl.store(errors + (shape.padded_width + unit) * batch, second_error)
+        tl.store(
+            errors + unit * batch, _activation_backward(first, product(second_error, layers[0].T, None, shape), shape)
+        )
     else:
-        _backward_in_blocks(network, outputs, error, hidden, errors, tile, shape)
-    if shape.drop and critic == 1:
-        for offset in range(0, shape.inputs, shape.input_block):
-            column = offset + tl.arange(0, shape.input_block)
-            tl.store(
-                seen + column * tile,
-                observe(observations, member, row, holding, column, shape),
-                column[None, :] < shape.inputs,
-            )
-
-
-@triton.jit(do_not_specialize=["rows_are_new"])
-def _errors(
-    weights: tl.tensor,
-    observations: Observations,
-    experience: tl.tuple,
-    rows: tl.tensor,
-    coefficients: Coefficients,
-    scratch: Scratch,
-    figures: tl.tensor,
-    rows_are_new: int,
-    real: tl.constexpr,
-    batch: tl.constexpr,
-    shape: tl.constexpr,
-    tile: tl.constexpr,
-    tiles_each: tl.constexpr,
-    ahead: tl.constexpr,
-    overlaps: tl.constexpr,
-) -> None:
-    """The forward and backward passes. Only the first `real` of the `batch` samples count, and the rest are padding.
-
-    A program's time is mostly spent waiting for memory. So its first samples are read while the optimiser's last step
-    is still running, unless the kernel just before this one wrote their `rows`.
-    """
-    if rows_are_new:
-        wait_for_earlier(overlaps)
-    first, critic, member = tl.program_id(0) * tiles_each, tl.program_id(1), tl.program_id(2).to(tl.int64)
-    network, samples = weights + member * shape.size + critic * shape.actor_size, (experience, rows + member * real)
-    read = _read_tile(first, samples, real, tile, shape)
-    own = (
-        tl.load(coefficients.clip + member),
-        tl.load(coefficients.value_weight + member),
-        tl.load(coefficients.entropy_bonus + member),
-    )
-    wait_for_earlier(overlaps)
-    layers = (load_first_layer(network, shape),)
-    if shape.whole_layers:
-        layers += (load_later_layers(network, tl.where(critic == 1, 1, shape.choices), shape),)
-    if tiles_each == 1:
-        _pass_tile(first, read, network, layers, observations, own, scratch, figures, real, batch, tile, shape)
-    else:
-        number = first
-        while number < first + tiles_each:
-            if ahead == 1:
-                read = _read_tile(number, samples, real, tile, shape)
-            upcoming = _read_tile(number + 1, samples, real, tile, shape)
-            _pass_tile(number, read, network, layers, observations, own, scratch, figures, real, batch, tile, shape)
-            if ahead == 2:
-                read = upcoming
-            number += 1
+        _backward_in_blocks(network, outputs, error, hidden, errors, batch, shape)
+    if critic == 1:
+        for start in range(0, shape.inputs, shape.input_block):
+            column = start + tl.arange(0, shape.input_block)
+            place = scratch.observation + (member * shape.inputs + column) * batch + sample[:, None]
+            tl.store(place, observe(observations, member, row, holding, column, shape), column[None, :] < shape.inputs)
 
 
 @triton.jit
 def _gradient(
-    result: Gradient,
+    gradient: tl.tensor,
     scratch: Scratch,
-    tile: tl.constexpr,
     batch: tl.constexpr,
     shape: tl.constexpr,
     side: tl.constexpr,
@@ -327,36 +243,27 @@ def _gradient(
     in_a_row = tl.cdiv(inputs, side)
     output, column = number // in_a_row * side + tl.arange(0, side), number % in_a_row * side + tl.arange(0, side)
 
-    errors = scratch.errors + owner * shape.padded_units * batch + layer * shape.padded_width * tile
-    signals, units = scratch.observation + member * shape.inputs * batch, shape.inputs
+    errors = scratch.errors + (owner * shape.padded_units + layer * shape.padded_width) * batch
+    signals = scratch.observation + member * shape.inputs * batch
     if layer > 0:
-        signals = scratch.hidden + (2 * owner * batch + (layer - 1) * tile) * shape.padded_width
-        units = 2 * shape.padded_width
+        signals = scratch.hidden + (2 * owner + layer - 1) * shape.padded_width * batch
     total, bias = tl.zeros((side, side), tl.float32), tl.zeros((side, 16), tl.float32)
     for start in range(0, batch, depth):
-        before, sample = start // tile * tile, tl.multiple_of(start % tile, depth) + tl.arange(0, depth)
-        place = before * shape.padded_units + output[:, None] * tile + sample
-        error = tl.load(errors + place, output[:, None] < outputs, 0.0)
-        signal = tl.load(signals + before * units + column * tile + sample[:, None], column[None, :] < inputs, 0.0)
+        sample = start + tl.arange(0, depth)
+        error = tl.load(errors + output[:, None] * batch + sample, output[:, None] < outputs, 0.0)
+        signal = tl.load(signals + column * batch + sample[:, None], column[None, :] < inputs, 0.0)
         total = product(error, signal, total, shape)
         # Summing by a product with ones lets the errors stay in shared memory.
         bias = product(error, tl.full((depth, 16), 1.0, tl.float32), bias, shape)
-    gradient = result.flat + member * shape.size + critic * shape.actor_size
+    gradient += member * shape.size + critic * shape.actor_size
     gradient += tl.where(layer == 2, shape.last, layer * shape.second)
     tl.store(gradient + output[:, None] * inputs + column, total, (output[:, None] < outputs) & (column < inputs))
-    squares = tl.sum(total * total, 1)
     if number % in_a_row == 0:
-        of_bias = tl.sum(bias, 1) / 16
-        tl.store(gradient + outputs * inputs + output, of_bias, output < outputs)
-        squares += of_bias * of_bias
-    part, parts = 2 * tl.program_id(0) + critic, 2 * tl.num_programs(0)
-    sums = result.sums + member * (parts + 1)
-    tl.store(sums + part, tl.sum(squares))
-    tl.store(sums + parts, tl.load(result.updates + member), part == 0)
+        tl.store(gradient + outputs * inputs + output, tl.sum(bias, 1) / 16, output < outputs)
 
 
 def clipped_gradient(
-    gradient: Gradient,
+    gradient: Tensor,
     weights: Tensor,
     observations: Observations,
     experience: tuple[Tensor, ...],
@@ -370,16 +277,15 @@ def clipped_gradient(
     each observation.
     """
     members, real = rows.shape
-    options, batch = overlapping(rows.device), triton.cdiv(real, TILE) * TILE
+    options = overlapping(rows.device)
+    side, batch = min(64, shape.padded_width), triton.cdiv(real, TILE) * TILE
     kind = torch.bfloat16 if shape.bf16 else torch.float32
     units = (shape.inputs, 4 * shape.padded_width, 2 * shape.padded_units)
     scratch = Scratch(*(weights.new_empty(members, each, batch, dtype=kind) for each in units))
-    figures = gradient.flat.new_empty(FIGURES.value, members, 2 * batch // TILE)
-    (side, tiles), depth = _tiles_of_weights(shape), 64 if shape.bf16 else 32
-    rows_are_new = int(rows.storage_offset() == 0 or not X["early"])
-    given = (weights, observations, experience, rows, coefficients, scratch, figures, rows_are_new, real, batch, shape)
-    launch(
-        _errors, (batch // TILE // X["loop"], 2, members), *given, TILE, X["loop"], X["ahead"], num_stages=1, **options
-    )
-    launch(_gradient, (tiles, 2, members), gradient, scratch, TILE, batch, shape, side, depth, num_stages=3, **options)
+    figures = gradient.new_empty(FIGURES.value, members, 2 * batch // TILE)
+    given = (weights, observations, experience, rows, coefficients, scratch, figures, real, batch, shape, TILE)
+    launch(_errors, (batch // TILE, 2, members), *given, num_stages=1, **options)
+    across, *others = (triton.cdiv(each, side) for each in (shape.width, shape.inputs, shape.choices))
+    grid, depth = (across * (across + sum(others)), 2, members), 64 if shape.bf16 else 32
+    launch(_gradient, grid, gradient, scratch, batch, shape, side, depth, num_stages=3, **options)
     return figures
