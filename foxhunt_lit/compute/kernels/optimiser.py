@@ -192,7 +192,7 @@ def step(
         sums = gradient.new_empty(members, triton.cdiv(size, span) + 1)
         launch(_squares, (sums.shape[1] - 1, members), gradient, state.updates, sums, size, span, **options)
     parts, norms = sums.shape[1] - 1, gradient.new_empty(members)
-    given = state, settings, gradient, sums, norms, size, parts, MOST_PARTS, first
+    given = state, settings, gradient, sums, norms, size, parts, triton.next_power_of_2(max(parts, MOST_PARTS)), first
     launch(_step, (first.networks * first.programs_each + triton.cdiv(size, BLOCK.value), members), *given, **options)
     return norms
 

@@ -16,7 +16,6 @@ FEATURE_LIMIT = tl.constexpr(scaling.FEATURE_LIMIT)
 STYLES = tl.constexpr(3)
 # The number of samples that one Triton program handles.
 TILE = 64
-X = dict(fuse=1, tail=1, early=1, group=64, loop=1, drop=0, ahead=1, regs=0, side=64, warps=4, stages=3)
 # In float32, layers up to this wide are held whole.
 WHOLE_IN_FLOAT32 = 32
 
@@ -39,8 +38,6 @@ class Shape:
     fits only narrow ones.
     """
 
-    drop: int = 0
-
     @property
     def inputs(self) -> int:
         return self.features + self.holdings
@@ -56,7 +53,7 @@ class Shape:
     @property
     def whole_first_layer(self) -> bool:
         """Whether the first layer is held whole, as two blocks of inputs. A wider one is read a block at a time."""
-        return self.input_block < self.inputs <= 2 * self.input_block and bool(X["tail"])
+        return self.input_block < self.inputs <= 2 * self.input_block
 
     @property
     def last_block(self) -> int:
@@ -170,29 +167,16 @@ def _activate(signal: tl.tensor, shape: tl.constexpr) -> tl.tensor:
 def load_first_layer(network: tl.tensor, shape: tl.constexpr) -> tuple[tl.tensor, ...]:
     """The first layer's bias and, if the layer is held whole, its two blocks of weights, each [input, unit]."""
     unit = permuted_units(shape.padded_width, shape)
-    layer = (tl.load(network + shape.second - shape.width + unit, unit < shape.width, 0.0),)
+    bias = tl.load(network + shape.second - shape.width + unit, unit < shape.width, 0.0)
     if shape.whole_first_layer:
         leading, last = tl.arange(0, shape.input_block), shape.input_block + tl.arange(0, shape.last_block)
-        layer += (
+        return (
+            bias,
             matrix(network, unit[None, :], leading[:, None], shape.width, shape.inputs),
             matrix(network, unit[None, :], last[:, None], shape.width, shape.inputs),
         )
-    return layer
-
-
-@triton.jit
-def _add_inputs(
-    first: tl.tensor,
-    seen: tl.tensor,
-    weights: tl.tensor,
-    column: tl.tensor,
-    kept: tl.tuple | None,
-    batch: tl.constexpr,
-    shape: tl.constexpr,
-) -> tl.tensor:
-    if kept is not None:
-        tl.store(kept[0] + column * batch, seen, kept[1] & (column[None, :] < shape.inputs))
-    return product(seen, weights, first, shape)
+    else:  # noqa: RET505 - Triton compiles whatever follows a return
+        return (bias,)
 
 
 @triton.jit
@@ -204,31 +188,26 @@ def first_layer(
     row: tl.tensor,
     holding: tl.tensor,
     shape: tl.constexpr,
-    kept: tl.tuple | None = None,
-    batch: tl.constexpr = 0,
 ) -> tl.tensor:
     """The first hidden layer, [sample, unit], with its units in the order of `permuted_units`.
 
-    `layer` is from `load_first_layer`. `kept` holds pointers, [sample, 1], and whether to store the observations
-    there, as [input, batch].
+    `layer` is what `load_first_layer` gave.
     """
     unit = permuted_units(shape.padded_width, shape)
     first = tl.zeros((row.shape[0], unit.shape[0]), tl.float32)
     if shape.whole_first_layer:
         leading, last = tl.arange(0, shape.input_block), shape.input_block + tl.arange(0, shape.last_block)
-        seen = observe(observations, member, row, holding, leading, shape)
-        first = _add_inputs(first, seen, layer[1], leading, kept, batch, shape)
+        first = product(observe(observations, member, row, holding, leading, shape), layer[1], first, shape)
         if shape.features > shape.input_block:
             rest = observe(observations, member, row, holding, last, shape)
         else:
             rest = (last[None, :] == shape.features + holding[:, None]).to(tl.float32)
-        first = _add_inputs(first, rest, layer[2], last, kept, batch, shape)
+        first = product(rest, layer[2], first, shape)
     else:
         for start in range(0, shape.inputs, shape.input_block):
             column = start + tl.arange(0, shape.input_block)
             weights = matrix(network, unit[None, :], column[:, None], shape.width, shape.inputs)
-            seen = observe(observations, member, row, holding, column, shape)
-            first = _add_inputs(first, seen, weights, column, kept, batch, shape)
+            first = product(observe(observations, member, row, holding, column, shape), weights, first, shape)
     return _activate(first + layer[0], shape)
 
 

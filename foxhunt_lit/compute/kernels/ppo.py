@@ -22,6 +22,7 @@ from foxhunt_lit.compute.kernels.policy import (
     first_layer,
     later_layers,
     later_layers_in_blocks,
+    load_first_layer,
     load_later_layers,
     log_softmax,
     matrix,
@@ -40,6 +41,27 @@ class Coefficients(NamedTuple):
     clip: Tensor
     value_weight: Tensor
     entropy_bonus: Tensor
+
+
+class Gradient(NamedTuple):
+    """The `flat` gradient, [member, size], and the `sums` of its squares in the form that the optimiser takes."""
+
+    flat: Tensor
+    sums: Tensor
+    updates: Tensor
+
+    @staticmethod
+    def of(updates: Tensor, shape: Shape) -> "Gradient":
+        """`updates` is the optimiser's count, [member, 1], which is copied to the end of `sums`."""
+        members, (_, tiles) = len(updates), _tiles_of_weights(shape)
+        return Gradient(updates.new_zeros(members, shape.size), updates.new_zeros(members, 2 * tiles + 1), updates)
+
+
+def _tiles_of_weights(shape: Shape) -> tuple[int, int]:
+    """The side of the tiles in which one network's gradient is worked out, and their number."""
+    side = min(64, shape.padded_width)
+    across, *others = (triton.cdiv(each, side) for each in (shape.width, shape.inputs, shape.choices))
+    return side, across * (across + sum(others))
 
 
 class Scratch(NamedTuple):
@@ -138,7 +160,7 @@ def _backward_in_blocks(
     tl.store(errors + unit * batch, _activation_backward(tl.load(hidden + unit * batch), first, shape))
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["rows_are_new"])
 def _errors(
     weights: tl.tensor,
     observations: Observations,
@@ -147,6 +169,7 @@ def _errors(
     coefficients: Coefficients,
     scratch: Scratch,
     figures: tl.tensor,
+    rows_are_new: int,
     real: tl.constexpr,
     batch: tl.constexpr,
     shape: tl.constexpr,
@@ -154,7 +177,8 @@ def _errors(
     overlaps: tl.constexpr,
 ) -> None:
     """The forward and backward passes. Only the first `real` of the `batch` samples count, and the rest are padding."""
-    wait_for_earlier(overlaps)
+    if rows_are_new:
+        wait_for_earlier(overlaps)
     sample, critic = tl.program_id(0) * tile + tl.arange(0, tile), tl.program_id(1)
     member, share = tl.program_id(2).to(tl.int64), tl.where(sample < real, 1.0 / real, 0.0)
     network = weights + member * shape.size + critic * shape.actor_size
@@ -163,7 +187,8 @@ def _errors(
     hidden = scratch.hidden + owner * 2 * shape.padded_width * batch + sample[:, None]
     errors = scratch.errors + owner * shape.padded_units * batch + sample[:, None]
 
-    # A program's time is mostly spent waiting for memory, so all that can be asked for early is asked for here.
+    # A program's time is mostly spent waiting for memory, so the samples are read while the optimiser's last step is
+    # still running. That is safe unless the kernel just before this one wrote `rows`.
     index = tl.load(rows + member * real + tl.minimum(sample, real - 1))
     row, holding = tl.load(experience.observation + 2 * index), tl.load(experience.observation + 2 * index + 1)
     goal = tl.load(tl.where(critic == 1, experience.value_target, experience.advantage) + index)
@@ -171,9 +196,10 @@ def _errors(
     taken, counted = _choices_made(experience, index, shape)
     clip, bonus = tl.load(coefficients.clip + member), tl.load(coefficients.entropy_bonus + member)
     weight = tl.load(coefficients.value_weight + member)
+    wait_for_earlier(overlaps)
     if shape.whole_layers:
         layers = load_later_layers(network, outputs, shape)
-    first = first_layer(network, observations, member, row, holding, shape)
+    first = first_layer(network, load_first_layer(network, shape), observations, member, row, holding, shape)
     if shape.whole_layers:
         first = first.to(tl.bfloat16 if shape.bf16 else tl.float32)
         tl.store(hidden + unit * batch, first)
@@ -221,7 +247,7 @@ def _errors(
 
 @triton.jit
 def _gradient(
-    gradient: tl.tensor,
+    result: Gradient,
     scratch: Scratch,
     batch: tl.constexpr,
     shape: tl.constexpr,
@@ -255,15 +281,22 @@ def _gradient(
         total = product(error, signal, total, shape)
         # Summing by a product with ones lets the errors stay in shared memory.
         bias = product(error, tl.full((depth, 16), 1.0, tl.float32), bias, shape)
-    gradient += member * shape.size + critic * shape.actor_size
+    squares = tl.sum(total * total, 1)
+    gradient = result.flat + member * shape.size + critic * shape.actor_size
     gradient += tl.where(layer == 2, shape.last, layer * shape.second)
     tl.store(gradient + output[:, None] * inputs + column, total, (output[:, None] < outputs) & (column < inputs))
     if number % in_a_row == 0:
-        tl.store(gradient + outputs * inputs + output, tl.sum(bias, 1) / 16, output < outputs)
+        of_bias = tl.sum(bias, 1) / 16
+        tl.store(gradient + outputs * inputs + output, of_bias, output < outputs)
+        squares += of_bias * of_bias
+    part, parts = 2 * tl.program_id(0) + critic, 2 * tl.num_programs(0)
+    sums = result.sums + member * (parts + 1)
+    tl.store(sums + part, tl.sum(squares))
+    tl.store(sums + parts, tl.load(result.updates + member), part == 0)
 
 
 def clipped_gradient(
-    gradient: Tensor,
+    gradient: Gradient,
     weights: Tensor,
     observations: Observations,
     experience: tuple[Tensor, ...],
@@ -278,14 +311,16 @@ def clipped_gradient(
     """
     members, real = rows.shape
     options = overlapping(rows.device)
-    side, batch = min(64, shape.padded_width), triton.cdiv(real, TILE) * TILE
+    (side, tiles), batch = _tiles_of_weights(shape), triton.cdiv(real, TILE) * TILE
     kind = torch.bfloat16 if shape.bf16 else torch.float32
     units = (shape.inputs, 4 * shape.padded_width, 2 * shape.padded_units)
     scratch = Scratch(*(weights.new_empty(members, each, batch, dtype=kind) for each in units))
-    figures = gradient.new_empty(FIGURES.value, members, 2 * batch // TILE)
-    given = (weights, observations, experience, rows, coefficients, scratch, figures, real, batch, shape, TILE)
-    launch(_errors, (batch // TILE, 2, members), *given, num_stages=1, **options)
-    across, *others = (triton.cdiv(each, side) for each in (shape.width, shape.inputs, shape.choices))
-    grid, depth = (across * (across + sum(others)), 2, members), 64 if shape.bf16 else 32
-    launch(_gradient, grid, gradient, scratch, batch, shape, side, depth, num_stages=3, **options)
+    figures = gradient.flat.new_empty(FIGURES.value, members, 2 * batch // TILE)
+    # A pass's minibatches are views of one tensor, which is written just before the first of them is used.
+    rows_are_new = int(rows.storage_offset() == 0)
+    given = (weights, observations, experience, rows, coefficients, scratch, figures, rows_are_new)
+    launch(_errors, (batch // TILE, 2, members), *given, real, batch, shape, TILE, num_stages=1, **options)
+    grid, depth = (tiles, 2, members), 64 if shape.bf16 else 32
+    # With no more registers than this, four programs fit on each multiprocessor.
+    launch(_gradient, grid, gradient, scratch, batch, shape, side, depth, num_stages=3, maxnreg=128, **options)
     return figures

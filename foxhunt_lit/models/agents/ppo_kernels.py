@@ -29,7 +29,6 @@ class KernelSteps:
             size=actor.size + critic.size,
             relu=actor.activation == "relu",
             bf16=bf16,
-            drop=policy.X["drop"],
             whole_layers=bf16 or actor.widths[1] <= policy.WHOLE_IN_FLOAT32,
         )
         self._exact_shape = replace(self.shape, bf16=False, whole_layers=self.shape.width <= policy.WHOLE_IN_FLOAT32)
@@ -60,9 +59,10 @@ class KernelSteps:
         return self._gradient.flat, ppo.clipped_gradient(*given)
 
     def step_down(self, state: AdamState, gradient: Tensor, numbers: Mapping[str, Tensor]) -> Tensor:
+        """The kernel that made the gradient has also summed its squares, so it must not be changed in between."""
         settings = optimiser.StepSettings.of_an_agent(numbers)._replace(rounded=self._rounded)
         first = optimiser.FirstLayers(self.shape.inputs, self.shape.width, 2, self.shape.actor_size)
-        sums = self._gradient.sums if gradient is self._gradient.flat and ppo.X["fuse"] else None
+        sums = self._gradient.sums if gradient is self._gradient.flat else None
         return optimiser.step(state, gradient, settings, first, sums)
 
     def plan(self, weights: Tensor) -> Tensor:

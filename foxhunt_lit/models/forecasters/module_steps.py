@@ -39,7 +39,8 @@ class ModuleSteps:
         self._figures: dict[str, Tensor] = {}
         self._logged: dict[str, tuple[str, bool]] = {}
         vars(module).update(_trainer=_Unavailable("its Trainer, epoch or step"), log=self._log, log_dict=self._log_dict)
-        optimisers, schedulers, _ = _configure_optimizers(module.configure_optimizers())
+        configured: Any = module.configure_optimizers()
+        optimisers, schedulers, _ = _configure_optimizers(configured)
         if schedulers or len(optimisers) != 1:
             raise NeedsTrainer("has a scheduler, or not exactly one optimiser")
         self._optimiser = optimiser = optimisers[0]

@@ -82,8 +82,8 @@ class _Trace(TorchDispatchMode):
 
 
 def _python_state(module: nn.Module) -> Iterator[object]:
-    """The host's generators, and what can be reached from the layers, from the user's classes and from their globals."""
-    yield pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))  # noqa: NPY002
+    """The host's generators, and what can be reached from the layers, the user's classes and their globals."""
+    yield pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))
     kinds = dict.fromkeys(kind for layer in module.modules() for kind in type(layer).__mro__[:-1])
     own = [kind for kind in kinds if kind.__module__.partition(".")[0] not in LIBRARIES]
     files = [file for kind in own if (file := sys.modules.get(kind.__module__))]
