@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 
 import yaml
@@ -23,16 +25,8 @@ class FileConfigSource(file_config_source.FileConfigSource):
         if not self.is_config(config_path):
             return super().load_config(config_path)
         file = Path(self.path, self._normalize_file_name(config_path))
-        with file.open(encoding="utf-8") as stream:
-            document = yaml.compose(stream, yaml.SafeLoader)
-        header = self._get_header_dict(file.read_text(encoding="utf-8"))
-        # Unless its header says otherwise, a file's keys lie in the section that its folder is named after.
-        package = header.get("package") or ".".join(Path(config_path).parent.parts[:1])
-        section = tuple(part for part in package.split(".") if part not in ("", "_global_"))
-        if document is None or not _keep_symbols(document, section):
-            return super().load_config(config_path)
-        config = OmegaConf.create(yaml.serialize(document))
-        return ConfigResult(provider=self.provider, path=self.full_path(), config=config, header=header)
+        # Hydra changes the config that it is given.
+        return deepcopy(_parsed(self.provider, self.path, config_path, file, file.read_text(encoding="utf-8")))
 
 
 @contextmanager
@@ -45,6 +39,22 @@ def symbols_as_text() -> Iterator[None]:
         yield
     finally:
         sources["file"] = before
+
+
+@lru_cache(maxsize=256)
+def _parsed(provider: str, folder: str, config_path: str, file: Path, text: str) -> ConfigResult:
+    """Hydra asks for each file twice in a run, and again for every run of a grid. It is parsed once for each `text`."""
+    source = file_config_source.FileConfigSource(provider, folder)
+    with file.open(encoding="utf-8") as stream:
+        document = yaml.compose(stream, yaml.SafeLoader)
+    header = source._get_header_dict(text)
+    # Unless its header says otherwise, a file's keys lie in the section that its folder is named after.
+    package = header.get("package") or ".".join(Path(config_path).parent.parts[:1])
+    section = tuple(part for part in package.split(".") if part not in ("", "_global_"))
+    if document is None or not _keep_symbols(document, section):
+        return source.load_config(config_path)
+    config = OmegaConf.create(yaml.serialize(document))
+    return ConfigResult(provider=provider, path=source.full_path(), config=config, header=header)
 
 
 def _keep_symbols(node: yaml.Node, path: KeyPath) -> bool:

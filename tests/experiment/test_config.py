@@ -56,3 +56,12 @@ def test_every_preset_is_valid_and_reads_back_from_its_resolved_form(group):
 def test_names_and_paths_stay_text(text):
     config = parse(f"data.path={text}", f"tracking.experiment={text}")
     assert str(config.data.path) == config.tracking.experiment == text
+
+
+def test_a_config_file_is_read_as_it_is_now_whatever_was_composed_before(tmp_path):
+    (file := tmp_path / "market" / "mine.yaml").parent.mkdir()
+    for fee in (3, 7):
+        file.write_text(f"defaults: [crypto]\nfee_bps: {fee}\n")
+        expected = compose("backtest", ["market=crypto"])["market"] | {"fee_bps": fee}
+        assert compose("backtest", ["market=mine", "market.fee_bps=1"], tmp_path)["market"] == expected | {"fee_bps": 1}
+        assert compose("backtest", ["market=mine"], tmp_path)["market"] == expected
