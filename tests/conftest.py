@@ -1,3 +1,4 @@
+import atexit
 import gc
 import os
 import socket
@@ -22,6 +23,10 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 if not torch.cuda.is_available():
     # Triton reads this when it is first imported, which Lightning does.
     os.environ["TRITON_INTERPRET"] = "1"
+# Python's default looks for garbage so often that it slows the tests down.
+gc.set_threshold(50_000)
+# Triton reports each object that is still frozen at exit as a leak.
+atexit.register(gc.unfreeze)
 
 
 def pytest_addoption(parser):
@@ -34,13 +39,14 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))
 
 
-def pytest_collection_finish():
-    # As the command line does. A study collects garbage after each pack, and would go through all the imports.
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """Hides from the garbage collector what imports and earlier tests have left alive.
+
+    A study collects garbage after each pack, and would go through all of it every time.
+    """
+    gc.collect()
     gc.freeze()
-
-
-def pytest_unconfigure():
-    gc.unfreeze()
 
 
 def pytest_sessionfinish(session):
