@@ -44,8 +44,8 @@ test: setup
 VERSION := 3.14
 OTHER := .python-$(VERSION)
 
-$(OTHER)/ready:
-	micromamba create --quiet --yes --prefix $(CURDIR)/$(OTHER) --channel conda-forge python=$(VERSION) pip
+.python-%/ready:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge python=$* pip
 	touch $@
 
 test-python: $(OTHER)/ready
@@ -57,6 +57,9 @@ check-python: $(OTHER)/ready
 		filelock hydra-core numpy pyarrow pydantic pytest rich typer
 	$(OTHER)/bin/python -m pytest --noconftest tests/hosts/test_without_torch.py
 
+# How many workers run the cluster, deployment and docs tests. With 0, pytest runs them itself.
+WORKERS := 2
+
 # A study on a real PostgreSQL, MLflow server and Slurm, which the tests start on loopback. For Debian and Ubuntu.
 APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq
 SERVERS := postgresql slurmctld slurmd slurm-client
@@ -65,13 +68,13 @@ servers:
 	dpkg --status $(SERVERS) >/dev/null 2>&1 || { $(APT) update && $(APT) install --yes --no-install-recommends $(SERVERS); }
 
 test-cluster: setup servers
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile tests/cluster/test_*.py $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile tests/cluster/test_*.py $(ARGS)
 
 browser:
 	command -v $${CHROMIUM:-chromium} >/dev/null || { $(APT) update && $(APT) install --yes --no-install-recommends chromium; }
 
 test-browser: setup browser
-	$(BIN)/pytest tests/browser/test_*.py $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/browser/test_*.py $(ARGS)
 
 # Deployment, against a real S3 server, Prometheus and Argo's linter, which micromamba installs.
 .tools/ready:
@@ -79,10 +82,10 @@ test-browser: setup browser
 	touch $@
 
 test-deploy: setup .tools/ready
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile tests/deploy/test_*.py $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile tests/deploy/test_*.py $(ARGS)
 
 test-docs: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal tests/docs/test_*.py $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal tests/docs/test_*.py $(ARGS)
 
 test-gpu: setup
 	$(BIN)/foxhunt doctor --require-gpu
