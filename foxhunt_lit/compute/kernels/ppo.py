@@ -26,7 +26,6 @@ from foxhunt_lit.compute.kernels.policy import (
     load_later_layers,
     log_softmax,
     matrix,
-    X,
     observe,
     permuted_units,
     product,
@@ -45,7 +44,7 @@ class Coefficients(NamedTuple):
 
 
 class Gradient(NamedTuple):
-    """The `flat` gradient, [member, size], and the `sums` of their squares that the optimiser's step takes."""
+    """The `flat` gradient, [member, size], and the `sums` of its squares in the form that the optimiser takes."""
 
     flat: Tensor
     sums: Tensor
@@ -53,14 +52,14 @@ class Gradient(NamedTuple):
 
     @staticmethod
     def of(updates: Tensor, shape: Shape) -> "Gradient":
-        """`updates` is the optimiser's count, [member, 1]."""
-        parts = 2 * _tiles_of_weights(shape)[1] + 1
-        return Gradient(updates.new_zeros(len(updates), shape.size), updates.new_zeros(len(updates), parts), updates)
+        """`updates` is the optimiser's count, [member, 1], which is copied to the end of `sums`."""
+        members, (_, tiles) = len(updates), _tiles_of_weights(shape)
+        return Gradient(updates.new_zeros(members, shape.size), updates.new_zeros(members, 2 * tiles + 1), updates)
 
 
 def _tiles_of_weights(shape: Shape) -> tuple[int, int]:
-    """The side of the tiles in which a network's gradient is worked out, and their number."""
-    side = min(X["side"], shape.padded_width)
+    """The side of the tiles in which one network's gradient is worked out, and their number."""
+    side = min(64, shape.padded_width)
     across, *others = (triton.cdiv(each, side) for each in (shape.width, shape.inputs, shape.choices))
     return side, across * (across + sum(others))
 
@@ -161,96 +160,6 @@ def _backward_in_blocks(
     tl.store(errors + unit * batch, _activation_backward(tl.load(hidden + unit * batch), first, shape))
 
 
-@triton.jit
-def _read_tile(
-    number: tl.tensor, samples: tl.tuple, real: tl.constexpr, tile: tl.constexpr, shape: tl.constexpr
-) -> tl.tuple:
-    """Each sample's row and holding, the advantage or value to aim for, and what the policy did."""
-    experience, rows = samples
-    index = tl.load(rows + tl.minimum(number * tile + tl.arange(0, tile), real - 1))
-    row, holding = tl.load(experience.observation + 2 * index), tl.load(experience.observation + 2 * index + 1)
-    goal = tl.load(tl.where(tl.program_id(1) == 1, experience.value_target, experience.advantage) + index)
-    taken, counted = _choices_made(experience, index, shape)
-    return row, holding, goal, tl.load(experience.log_prob + index), taken, counted
-
-
-@triton.jit
-def _pass_tile(
-    number: tl.tensor,
-    read: tl.tuple,
-    network: tl.tensor,
-    layers: tl.tuple,
-    observations: Observations,
-    coefficients: tl.tuple,
-    scratch: Scratch,
-    figures: tl.tensor,
-    real: tl.constexpr,
-    batch: tl.constexpr,
-    tile: tl.constexpr,
-    shape: tl.constexpr,
-) -> None:
-    """The forward and backward passes of one network on one tile of samples."""
-    row, holding, goal, log_prob, taken, counted = read
-    clip, weight, bonus = coefficients
-    critic, member, start = tl.program_id(1), tl.program_id(2).to(tl.int64), number * tile
-    outputs, owner, within = tl.where(critic == 1, 1, shape.choices), 2 * member + critic, tl.arange(0, tile)
-    unit, choice = tl.arange(0, shape.padded_width), tl.arange(0, shape.padded_choices)
-    share = tl.where(start + within < real, 1.0 / real, 0.0)
-    hidden = scratch.hidden + (owner * batch + start) * 2 * shape.padded_width + within[:, None]
-    errors = scratch.errors + (owner * batch + start) * shape.padded_units + within[:, None]
-    seen = scratch.observation + (member * batch + start) * shape.inputs + within[:, None]
-
-    if shape.drop:
-        first = first_layer(network, layers[0], observations, member, row, holding, shape)
-    else:
-        first = first_layer(network, layers[0], observations, member, row, holding, shape, (seen, critic == 1), tile)
-    if shape.whole_layers:
-        first = first.to(tl.bfloat16 if shape.bf16 else tl.float32)
-        tl.store(hidden + unit * tile, first)
-        second, output = later_layers(first, layers[1], shape)
-        tl.store(hidden + (shape.padded_width + unit) * tile, second)
-    else:
-        output = later_layers_in_blocks(first, network, outputs, hidden, tile, shape)
-
-    figure = tl.arange(0, 8)
-    if critic == 1:
-        miss = (tl.sum(output, 1) - goal)[:, None]
-        error = tl.where(choice[None, :] == 0, 2 * weight * miss, 0.0)
-        terms = tl.where(figure == 0, weight, (figure == 2).to(tl.float32))[None, :] * miss * miss
-    else:
-        error, loss, entropy, divergence, clipped = _policy_error(
-            output, log_prob, goal, taken, counted, clip, bonus, shape
-        )
-        each, terms = (
-            (loss - bonus * entropy, loss, 0 * loss, entropy, divergence, clipped),
-            tl.zeros((tile, 8), tl.float32),
-        )
-        for which in tl.static_range(FIGURES):
-            terms = tl.where(figure[None, :] == which, each[which][:, None], terms)
-    # Each network's tile fills one column of `figures`, [figure, member, column]. Their mean is the batch's figure.
-    columns: tl.constexpr = 2 * batch // tile
-    place = (figure * tl.num_programs(2) + member) * columns + 2 * number + critic
-    tl.store(figures + place, columns * tl.sum(terms * share[:, None], 0), figure < FIGURES)
-
-    error *= share[:, None]
-    tl.store(errors + (2 * shape.padded_width + choice) * tile, error)
-    if shape.whole_layers:
-        second_error = _activation_backward(second, product(error, layers[1][2].T, None, shape), shape)
-        tl.store(errors + (shape.padded_width + unit) * tile, second_error)
-        first_error = _activation_backward(first, product(second_error, layers[1][0].T, None, shape), shape)
-        tl.store(errors + unit * tile, first_error)
-    else:
-        _backward_in_blocks(network, outputs, error, hidden, errors, tile, shape)
-    if shape.drop and critic == 1:
-        for offset in range(0, shape.inputs, shape.input_block):
-            column = offset + tl.arange(0, shape.input_block)
-            tl.store(
-                seen + column * tile,
-                observe(observations, member, row, holding, column, shape),
-                column[None, :] < shape.inputs,
-            )
-
-
 @triton.jit(do_not_specialize=["rows_are_new"])
 def _errors(
     weights: tl.tensor,
@@ -265,48 +174,81 @@ def _errors(
     batch: tl.constexpr,
     shape: tl.constexpr,
     tile: tl.constexpr,
-    tiles_each: tl.constexpr,
-    ahead: tl.constexpr,
     overlaps: tl.constexpr,
 ) -> None:
-    """The forward and backward passes. Only the first `real` of the `batch` samples count, and the rest are padding.
-
-    A program's time is mostly spent waiting for memory. So its first samples are read while the optimiser's last step
-    is still running, unless the kernel just before this one wrote their `rows`.
-    """
+    """The forward and backward passes. Only the first `real` of the `batch` samples count, and the rest are padding."""
     if rows_are_new:
         wait_for_earlier(overlaps)
-    first, critic, member = tl.program_id(0) * tiles_each, tl.program_id(1), tl.program_id(2).to(tl.int64)
-    network, samples = weights + member * shape.size + critic * shape.actor_size, (experience, rows + member * real)
-    read = _read_tile(first, samples, real, tile, shape)
-    own = (
-        tl.load(coefficients.clip + member),
-        tl.load(coefficients.value_weight + member),
-        tl.load(coefficients.entropy_bonus + member),
-    )
+    sample, critic = tl.program_id(0) * tile + tl.arange(0, tile), tl.program_id(1)
+    member, share = tl.program_id(2).to(tl.int64), tl.where(sample < real, 1.0 / real, 0.0)
+    network = weights + member * shape.size + critic * shape.actor_size
+    outputs, owner = tl.where(critic == 1, 1, shape.choices), 2 * member + critic
+    unit, choice = tl.arange(0, shape.padded_width), tl.arange(0, shape.padded_choices)
+    hidden = scratch.hidden + owner * 2 * shape.padded_width * batch + sample[:, None]
+    errors = scratch.errors + owner * shape.padded_units * batch + sample[:, None]
+
+    # A program's time is mostly spent waiting for memory, so the samples are read while the optimiser's last step is
+    # still running. That is safe unless the kernel just before this one wrote `rows`.
+    index = tl.load(rows + member * real + tl.minimum(sample, real - 1))
+    row, holding = tl.load(experience.observation + 2 * index), tl.load(experience.observation + 2 * index + 1)
+    goal = tl.load(tl.where(critic == 1, experience.value_target, experience.advantage) + index)
+    log_prob = tl.load(experience.log_prob + index)
+    taken, counted = _choices_made(experience, index, shape)
+    clip, bonus = tl.load(coefficients.clip + member), tl.load(coefficients.entropy_bonus + member)
+    weight = tl.load(coefficients.value_weight + member)
     wait_for_earlier(overlaps)
-    layers = (load_first_layer(network, shape),)
     if shape.whole_layers:
-        layers += (load_later_layers(network, tl.where(critic == 1, 1, shape.choices), shape),)
-    if tiles_each == 1:
-        _pass_tile(first, read, network, layers, observations, own, scratch, figures, real, batch, tile, shape)
+        layers = load_later_layers(network, outputs, shape)
+    first = first_layer(network, load_first_layer(network, shape), observations, member, row, holding, shape)
+    if shape.whole_layers:
+        first = first.to(tl.bfloat16 if shape.bf16 else tl.float32)
+        tl.store(hidden + unit * batch, first)
+        second, output = later_layers(first, layers, shape)
+        tl.store(hidden + (shape.padded_width + unit) * batch, second)
     else:
-        number = first
-        while number < first + tiles_each:
-            if ahead == 1:
-                read = _read_tile(number, samples, real, tile, shape)
-            upcoming = _read_tile(number + 1, samples, real, tile, shape)
-            _pass_tile(number, read, network, layers, observations, own, scratch, figures, real, batch, tile, shape)
-            if ahead == 2:
-                read = upcoming
-            number += 1
+        output = later_layers_in_blocks(first, network, outputs, hidden, batch, shape)
+
+    figure = tl.arange(0, 8)
+    if critic == 1:
+        miss = (tl.sum(output, 1) - goal)[:, None]
+        error = tl.where(choice[None, :] == 0, 2 * weight * miss, 0.0)
+        terms = tl.where(figure == 0, weight, (figure == 2).to(tl.float32))[None, :] * miss * miss
+    else:
+        error, loss, entropy, divergence, clipped = _policy_error(
+            output, log_prob, goal, taken, counted, clip, bonus, shape
+        )
+        each, terms = (
+            (loss - bonus * entropy, loss, 0 * loss, entropy, divergence, clipped),
+            tl.zeros((tile, 8), tl.float32),
+        )
+        for number in tl.static_range(FIGURES):
+            terms = tl.where(figure[None, :] == number, each[number][:, None], terms)
+    # Each program fills one column of `figures`, [figure, member, program]. Their mean is the batch's figure.
+    programs = 2 * tl.num_programs(0)
+    figures += (figure * tl.num_programs(2) + member) * programs + 2 * tl.program_id(0) + critic
+    tl.store(figures, programs * tl.sum(terms * share[:, None], 0), figure < FIGURES)
+
+    error *= share[:, None]
+    tl.store(errors + (2 * shape.padded_width + choice) * batch, error)
+    if shape.whole_layers:
+        second_error = _activation_backward(second, product(error, layers[2].T, None, shape), shape)
+        tl.store(errors + (shape.padded_width + unit) * batch, second_error)
+        tl.store(
+            errors + unit * batch, _activation_backward(first, product(second_error, layers[0].T, None, shape), shape)
+        )
+    else:
+        _backward_in_blocks(network, outputs, error, hidden, errors, batch, shape)
+    if critic == 1:
+        for start in range(0, shape.inputs, shape.input_block):
+            column = start + tl.arange(0, shape.input_block)
+            place = scratch.observation + (member * shape.inputs + column) * batch + sample[:, None]
+            tl.store(place, observe(observations, member, row, holding, column, shape), column[None, :] < shape.inputs)
 
 
 @triton.jit
 def _gradient(
     result: Gradient,
     scratch: Scratch,
-    tile: tl.constexpr,
     batch: tl.constexpr,
     shape: tl.constexpr,
     side: tl.constexpr,
@@ -327,24 +269,22 @@ def _gradient(
     in_a_row = tl.cdiv(inputs, side)
     output, column = number // in_a_row * side + tl.arange(0, side), number % in_a_row * side + tl.arange(0, side)
 
-    errors = scratch.errors + owner * shape.padded_units * batch + layer * shape.padded_width * tile
-    signals, units = scratch.observation + member * shape.inputs * batch, shape.inputs
+    errors = scratch.errors + (owner * shape.padded_units + layer * shape.padded_width) * batch
+    signals = scratch.observation + member * shape.inputs * batch
     if layer > 0:
-        signals = scratch.hidden + (2 * owner * batch + (layer - 1) * tile) * shape.padded_width
-        units = 2 * shape.padded_width
+        signals = scratch.hidden + (2 * owner + layer - 1) * shape.padded_width * batch
     total, bias = tl.zeros((side, side), tl.float32), tl.zeros((side, 16), tl.float32)
     for start in range(0, batch, depth):
-        before, sample = start // tile * tile, tl.multiple_of(start % tile, depth) + tl.arange(0, depth)
-        place = before * shape.padded_units + output[:, None] * tile + sample
-        error = tl.load(errors + place, output[:, None] < outputs, 0.0)
-        signal = tl.load(signals + before * units + column * tile + sample[:, None], column[None, :] < inputs, 0.0)
+        sample = start + tl.arange(0, depth)
+        error = tl.load(errors + output[:, None] * batch + sample, output[:, None] < outputs, 0.0)
+        signal = tl.load(signals + column * batch + sample[:, None], column[None, :] < inputs, 0.0)
         total = product(error, signal, total, shape)
         # Summing by a product with ones lets the errors stay in shared memory.
         bias = product(error, tl.full((depth, 16), 1.0, tl.float32), bias, shape)
+    squares = tl.sum(total * total, 1)
     gradient = result.flat + member * shape.size + critic * shape.actor_size
     gradient += tl.where(layer == 2, shape.last, layer * shape.second)
     tl.store(gradient + output[:, None] * inputs + column, total, (output[:, None] < outputs) & (column < inputs))
-    squares = tl.sum(total * total, 1)
     if number % in_a_row == 0:
         of_bias = tl.sum(bias, 1) / 16
         tl.store(gradient + outputs * inputs + output, of_bias, output < outputs)
@@ -370,16 +310,17 @@ def clipped_gradient(
     each observation.
     """
     members, real = rows.shape
-    options, batch = overlapping(rows.device), triton.cdiv(real, TILE) * TILE
+    options = overlapping(rows.device)
+    (side, tiles), batch = _tiles_of_weights(shape), triton.cdiv(real, TILE) * TILE
     kind = torch.bfloat16 if shape.bf16 else torch.float32
     units = (shape.inputs, 4 * shape.padded_width, 2 * shape.padded_units)
     scratch = Scratch(*(weights.new_empty(members, each, batch, dtype=kind) for each in units))
     figures = gradient.flat.new_empty(FIGURES.value, members, 2 * batch // TILE)
-    (side, tiles), depth = _tiles_of_weights(shape), 64 if shape.bf16 else 32
-    rows_are_new = int(rows.storage_offset() == 0 or not X["early"])
-    given = (weights, observations, experience, rows, coefficients, scratch, figures, rows_are_new, real, batch, shape)
-    launch(
-        _errors, (batch // TILE // X["loop"], 2, members), *given, TILE, X["loop"], X["ahead"], num_stages=1, **options
-    )
-    launch(_gradient, (tiles, 2, members), gradient, scratch, TILE, batch, shape, side, depth, num_stages=3, **options)
+    # A pass's minibatches are views of one tensor, which is written just before the first of them is used.
+    rows_are_new = int(rows.storage_offset() == 0)
+    given = (weights, observations, experience, rows, coefficients, scratch, figures, rows_are_new)
+    launch(_errors, (batch // TILE, 2, members), *given, real, batch, shape, TILE, num_stages=1, **options)
+    grid, depth = (tiles, 2, members), 64 if shape.bf16 else 32
+    # With no more registers than this, four programs fit on each multiprocessor.
+    launch(_gradient, grid, gradient, scratch, batch, shape, side, depth, num_stages=3, maxnreg=128, **options)
     return figures
