@@ -6,7 +6,7 @@ import torch
 from foxhunt_lit import as_model
 from foxhunt_lit.models.host_state import row_to_state
 from tests.making import fit, small_data
-from tests.models.plain_modules import Attending, Steady
+from tests.models.plain_modules import Adversarial, Attending, Steady
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -16,7 +16,9 @@ def trained(kind, **settings):
     return fit(model, small_data(symbols=3), 3, accelerator="cuda")
 
 
-@pytest.mark.parametrize(("kind", "settings"), [(Steady, {"dropout": 0.3, "label": "ranked"}), (Attending, {})])
+@pytest.mark.parametrize(
+    ("kind", "settings"), [(Steady, {"dropout": 0.3, "label": "ranked"}), (Attending, {}), (Adversarial, {})]
+)
 def test_members_that_train_together_end_as_they_would_under_their_own_trainers(kind, settings):
     class Hooked(kind):
         def on_train_batch_start(self, *args):
@@ -35,11 +37,26 @@ def test_members_that_train_together_end_as_they_would_under_their_own_trainers(
     )
 
 
-def test_a_step_that_waits_for_the_gpu_is_left_to_lightning():
-    class Masked(Steady):
-        def loss(self, batch, index):
-            return (self(batch[0]) - batch[1])[batch[1].isfinite()].square().mean()
+class Masked(Steady):
+    def loss(self, batch, index):
+        return (self(batch[0]) - batch[1])[batch[1].isfinite()].square().mean()
 
-    model = trained(Masked)
+
+class Synchronising(Steady):
+    def loss(self, batch, index):
+        torch.cuda.synchronize()
+        return super().loss(batch, index)
+
+
+class Flattening(Attending):
+    def forward(self, past):
+        self.recurrence.flatten_parameters()
+        return super().forward(past)
+
+
+@pytest.mark.parametrize("kind", [Masked, Synchronising, Flattening])
+def test_a_step_that_waits_for_the_gpu_or_moves_its_weights_is_left_to_lightning(kind):
+    model = trained(kind)
     assert model.execution_mode == "eager"
-    assert "wait for the GPU" in model.held_back_by
+    assert f"since {kind.__name__}" in model.held_back_by
+    assert model.history[-1].means["train/loss"].isfinite().all()

@@ -41,3 +41,12 @@ class Attending(Steady):
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0.01, momentum=0.9)
+
+
+class Adversarial(Steady):
+    """It makes a backward pass of its own within the step, whose gradients Lightning then clears."""
+
+    def training_step(self, batch, index):
+        past = batch[0].clone().requires_grad_()
+        self.loss((past, batch[1]), index).backward()
+        return super().training_step((past.detach() + 0.01 * past.grad.tanh(), batch[1]), index)

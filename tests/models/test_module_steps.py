@@ -1,6 +1,8 @@
 """A plain LightningModule without its Trainer, and the checks that say when that is safe. tests/gpu has the graphs."""
 
+import itertools
 import random
+from collections import deque
 
 import numpy as np
 import pytest
@@ -12,12 +14,12 @@ from foxhunt_lit.models.forecasters.one_epoch import fit_one_epoch
 from foxhunt_lit.models.forecasters.repeatability import require_repeatable
 from foxhunt_lit.models.host_state import row_to_state, state_to_row
 from foxhunt_lit.models.seeding import seeded
-from tests.models.plain_modules import Attending, Steady
+from tests.models.plain_modules import Adversarial, Attending, Steady
 
 with seeded(0):
     PAST, LABEL = torch.randn(40, 2, 3), torch.randn(40, 2)
 BATCHES = RowLoader(torch.arange(40), 12, lambda rows: (PAST[rows], LABEL[rows]))
-SEEN, GENERATOR = [], np.random.default_rng(0)
+SEEN, RECENT, TOTALS, GENERATOR = [], deque([None], maxlen=1), np.zeros(2), np.random.default_rng(0)
 
 
 def one_epoch(kind, checkpoint, with_trainer):
@@ -30,12 +32,13 @@ def one_epoch(kind, checkpoint, with_trainer):
     steps = ModuleSteps(module, checkpoint, bf16=False)
     for batch in BATCHES:
         steps.step(batch)
-    return steps.finish(BATCHES)
+    steps.validate(BATCHES)
+    return steps.finish()
 
 
-@pytest.mark.parametrize("kind", [Steady, Attending])
+@pytest.mark.parametrize("kind", [Steady, Attending, Adversarial])
 def test_it_trains_and_logs_as_a_trainer_does_and_each_resumes_the_other(kind):
-    require_repeatable(ModuleSteps(kind(3), None, bf16=False), list(BATCHES)[:3])
+    require_repeatable(ModuleSteps(kind(3), None, bf16=False), list(BATCHES)[:3], BATCHES)
     ours = theirs = None
     for with_trainer in (False, True, False):
         ours = one_epoch(kind, ours and ours.checkpoint, with_trainer)
@@ -58,29 +61,44 @@ def counter():
     return lambda module, index: 1 / next(steps)
 
 
-IN_THE_STEP = {
-    "reads the batch's index": lambda module, index: index % 100 == 99,
-    "reads its Trainer": lambda module, index: module.current_epoch,
-    "reads its Trainer, epoch or step": lambda module, index: module.global_step,
-    "reads a tensor on the host": lambda module, index: module.layers[1].bias.sum().item(),
-    "changes a Python object": lambda module, index: count(module),
-    "changes a Python object in": lambda module, index: SEEN.append(None),
-    "changes a Python object in each": lambda module, index: replace_a_buffer(module),
-    "draws random numbers": lambda module, index: random.random() > 1,
-    "draws random numbers on": lambda module, index: GENERATOR.random() > 1,
-    "does not do the same": counter(),
-    "logs a str": lambda module, index: module.log("name", "text"),
-}
+def swap_the_weights_memory(module):
+    module.layers[1].weight.data = module.layers[1].weight.data.clamp(-1, 1)
 
 
-@pytest.mark.parametrize("reason", IN_THE_STEP)
-def test_a_step_that_a_graph_would_not_repeat_is_left_to_lightning(reason):
+def ask_to_stop(module):
+    module.trainer.should_stop = True
+
+
+IN_A_STEP = [
+    ("training", "uses the batch's index", lambda module, index: index % 100 == 99),
+    ("training", "uses its Trainer", lambda module, index: module.current_epoch),
+    ("training", "uses its Trainer", lambda module, index: module.global_step),
+    ("training", "reads a tensor on the host", lambda module, index: module.layers[1].bias.sum().item()),
+    ("training", "changes `count`", lambda module, index: count(module)),
+    ("training", "changes `SEEN`", lambda module, index: SEEN.append(None)),
+    ("training", "changes `RECENT`", lambda module, index: RECENT.append(object())),
+    ("training", "changes `TOTALS`", lambda module, index: TOTALS.__iadd__(1)[0] < 0),
+    ("training", "changes `GENERATOR`", lambda module, index: GENERATOR.random() > 1),
+    ("training", "changes a parameter or a buffer", lambda module, index: replace_a_buffer(module)),
+    ("training", "changes a parameter or a buffer", lambda module, index: swap_the_weights_memory(module)),
+    ("training", "changes a random number generator", lambda module, index: random.random() > 1),
+    ("training", "does not do the same", counter()),
+    ("training", "logs a str", lambda module, index: module.log("name", "text")),
+    ("validation", "uses its Trainer", lambda module, index: ask_to_stop(module)),
+    ("validation", "changes `count`", lambda module, index: count(module)),
+    ("validation", "reads a tensor on the host", lambda module, index: module.layers[1].bias.sum() > 99),
+]
+
+
+@pytest.mark.parametrize(("step", "reason", "action"), IN_A_STEP)
+def test_a_step_that_a_graph_would_not_repeat_is_left_to_lightning(step, reason, action):
     class Unsteady(Steady):
         def loss(self, batch, index):
-            return super().loss(batch, index) * (1 + float(IN_THE_STEP[reason](self, index) or 0))
+            acts = self.training == (step == "training")
+            return super().loss(batch, index) * (1 + float((acts and action(self, index)) or 0))
 
     with pytest.raises(NeedsTrainer, match=reason):
-        require_repeatable(ModuleSteps(Unsteady(3), None, bf16=False), list(BATCHES)[:3])
+        require_repeatable(ModuleSteps(Unsteady(3), None, bf16=False), list(BATCHES)[:3], BATCHES)
 
 
 def with_a_scheduler(module):
@@ -91,10 +109,13 @@ def with_a_scheduler(module):
     ("members", "reason"),
     [
         ({"on_train_epoch_end": lambda self: None}, "has its own on_train_epoch_end"),
+        ({"steps": itertools.count()}, "changes `steps`"),
         ({"configure_optimizers": with_a_scheduler}, "has a scheduler"),
         ({"configure_optimizers": lambda self: torch.optim.LBFGS(self.parameters())}, "uses LBFGS"),
     ],
 )
-def test_hooks_schedulers_and_other_optimisers_are_left_to_lightning(members, reason):
+def test_hooks_iterators_schedulers_and_other_optimisers_are_left_to_lightning(members, reason):
     with pytest.raises(NeedsTrainer, match=reason):
-        require_repeatable(ModuleSteps(type("Own", (Steady,), members)(3), None, bf16=False), list(BATCHES)[:3])
+        require_repeatable(
+            ModuleSteps(type("Own", (Steady,), members)(3), None, bf16=False), list(BATCHES)[:3], BATCHES
+        )

@@ -14,6 +14,7 @@ from foxhunt_lit.models.forecasters import replicas
 from foxhunt_lit.models.forecasters.module_steps import ModuleSteps, NeedsTrainer
 from foxhunt_lit.models.forecasters.plain_module import PlainModule, PlainModuleSettings
 from foxhunt_lit.models.forecasters.repeatability import require_repeatable
+from foxhunt_lit.models.forecasters.turns import why_batch_by_batch
 from foxhunt_lit.models.seeding import NOISE, member_seed, seeded
 from foxhunt_lit.terminal import first_line
 
@@ -29,7 +30,10 @@ class GraphedModule(PlainModule):
     def warm_up(self) -> None:
         if self.train_device.type != "cuda":
             return
-        if reason := self._why_no_graph():
+        # With graphs the first step of an epoch does all its work, so nothing may stop or save between steps.
+        if reason := self._trainer is not None and why_batch_by_batch(self._trainer):
+            self.held_back_by = f"members train one at a time, since {reason}"
+        elif reason := self._why_no_graph():
             self.held_back_by = f"members train one at a time, since {self.wrapped.__name__} {reason}"
         else:
             self.execution_mode = "graphs"
@@ -37,26 +41,27 @@ class GraphedModule(PlainModule):
         torch.cuda.empty_cache()
 
     def _why_no_graph(self) -> str | None:
-        """Tries an instance that is then thrown away."""
+        """Tries instances that are then thrown away."""
         if self._trainer_arguments:
             return f"is trained with trainer.{next(iter(self._trainer_arguments))}"
         self.activate_member(0)
-        rows = self._rows_of(0)
+        rows, device = self._rows_of(0), self.train_device
         batches = [self.batch(rows[number % len(rows)]) for number in range(TRIED_BATCHES)]
+
+        def spare() -> ModuleSteps:
+            return ModuleSteps(self.make_module(len(self.windows.names)).to(device), None, self.bf16)
+
         try:
-            with seeded(0, self.train_device), self.autocast(training=False):
-                steps = ModuleSteps(self.make_module(len(self.windows.names)).to(self.train_device), None, self.bf16)
-                require_repeatable(steps, batches)
+            with seeded(0, device), self.autocast(training=False):
+                require_repeatable(spare(), batches, self._validation_batches(0))
+                (steps := spare()).step(batches[0])
                 with noting_waits() as waits:
                     steps.step(batches[0])
                 if waits:
                     return "makes the host wait for the GPU in each step"
-                StreamGraph(lambda: steps.step(batches[0]), self.train_device)
-                steps.finish(self._validation_batches(0))
+                StreamGraph(lambda: steps.step(batches[0]), device)
         except NeedsTrainer as need:
             return str(need)
-        except torch.AcceleratorError:
-            raise
         # The module may need its Trainer in any way at all. If it has a real fault, the Trainer meets that again.
         except Exception as error:
             return f"failed without a Trainer: {type(error).__name__}: {first_line(error)}"
@@ -101,7 +106,7 @@ class GraphedModule(PlainModule):
         graph.end()
         self.activate_member(member)
         with seeded(0, self.train_device):
-            epoch = steps.finish(self._validation_batches(member))
-        self._keep_epoch(member, module, epoch, is_first=checkpoint is None)
+            steps.validate(self._validation_batches(member))
+        self._keep_epoch(member, module, steps.finish(), is_first=checkpoint is None)
         self.trained_since_validation.add(member)
         self._training.remove(member)

@@ -10,7 +10,7 @@ from lightning.pytorch.core.optimizer import _configure_optimizers
 from torch import Tensor
 
 from foxhunt_lit.datamodule.batches import Batch
-from foxhunt_lit.models.forecasters.one_epoch import TrainedEpoch, state_beside_weights
+from foxhunt_lit.models.forecasters.one_epoch import TrainedEpoch, restore_module, state_beside_weights
 
 
 class NeedsTrainer(Exception):
@@ -20,13 +20,15 @@ class NeedsTrainer(Exception):
 class _Unavailable:
     """Stands in for something that changes from step to step, which a graph would hold fixed."""
 
+    _name: str
+
     def __init__(self, name: str) -> None:
-        self._name = name
+        vars(self)["_name"] = name
 
     def _refuse(self, *arguments: Any) -> NoReturn:
-        raise NeedsTrainer(f"reads {self._name}")
+        raise NeedsTrainer(f"uses {self._name}")
 
-    __getattr__ = __bool__ = __eq__ = __hash__ = __index__ = __format__ = __lt__ = __gt__ = _refuse
+    __getattr__ = __setattr__ = __bool__ = __eq__ = __hash__ = __index__ = __format__ = __lt__ = __gt__ = _refuse
     __mod__ = __add__ = __mul__ = __truediv__ = _refuse
 
 
@@ -50,14 +52,15 @@ class ModuleSteps:
         state = optimiser.state_dict() if checkpoint is None else checkpoint["optimizer_states"][0]
         optimiser.load_state_dict(self._with_capturable(state, module.device.type == "cuda"))
         if checkpoint is not None:
-            module.load_state_dict(checkpoint["state_dict"])
+            restore_module(module, checkpoint)
 
     def backward(self, batch: Batch) -> None:
-        self._optimiser.zero_grad()
         result = self._call(self.module.training_step, batch, _Unavailable("the batch's index"))
         loss = result.get("loss") if isinstance(result, Mapping) else result
         if not isinstance(loss, Tensor):
             raise NeedsTrainer("returns no loss")
+        # Lightning clears the gradients here, after the step. They stay in place, since a graph may read them.
+        self._optimiser.zero_grad(set_to_none=False)
         loss.backward()
         self._add("", loss, 1)
 
@@ -65,13 +68,17 @@ class ModuleSteps:
         self.backward(batch)
         self._optimiser.step()
 
-    def finish(self, validation: Iterable[Batch]) -> TrainedEpoch:
-        """Runs any `validation_step`, and hands the module back."""
+    @torch.no_grad()
+    def validate(self, batches: Iterable[Batch]) -> None:
+        """Runs the module's own `validation_step`, if it has one. No training may follow."""
         module, self._is_validating = self.module.eval(), True
         if type(module).validation_step is not LightningModule.validation_step:
-            with torch.no_grad():
-                for index, batch in enumerate(validation):
-                    self._call(module.validation_step, batch, index)
+            for index, batch in enumerate(batches):
+                self._call(module.validation_step, batch, index)
+
+    def finish(self) -> TrainedEpoch:
+        """Hands the module back."""
+        module = self.module
         module._trainer = None
         del vars(module)["log"], vars(module)["log_dict"]
         figures = dict(zip(self._figures, torch.stack(list(self._figures.values())).tolist(), strict=True))

@@ -61,6 +61,14 @@ def state_beside_weights(module: LightningModule) -> dict[str, Any]:
     }
 
 
+def restore_module(module: LightningModule, checkpoint: Mapping[str, Any]) -> None:
+    """Puts back the module's weights, and what `state_beside_weights` gave."""
+    module.load_state_dict(checkpoint["state_dict"])
+    vars(module).update(checkpoint["attributes"])
+    for name, parameter in module.named_parameters():
+        parameter.requires_grad_(name not in checkpoint["frozen"])
+
+
 class CarryModuleOn(Callback):
     """Starts the epoch with the module as the last one left it, whatever its once-a-fit hooks have just done again."""
 
@@ -71,11 +79,8 @@ class CarryModuleOn(Callback):
         checkpoint |= state_beside_weights(module)
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if (saved := self._checkpoint) is not None:
-            module.load_state_dict(saved["state_dict"])
-            vars(module).update(saved["attributes"])
-            for name, parameter in module.named_parameters():
-                parameter.requires_grad_(name not in saved["frozen"])
+        if self._checkpoint is not None:
+            restore_module(module, self._checkpoint)
 
 
 class EndAfterOneEpoch(Checkpoint):

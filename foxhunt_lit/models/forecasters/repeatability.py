@@ -4,11 +4,13 @@ A CUDA graph repeats a step's kernels and none of its Python. So the step must l
 make the host wait, and change nothing but tensors on the GPU. A module that may do otherwise is left to Lightning.
 """
 
+import io
 import pickle
 import random
 import sys
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import islice, zip_longest
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -24,6 +26,7 @@ from foxhunt_lit.models.forecasters.module_steps import ModuleSteps, NeedsTraine
 
 STEPS = {"forward", "training_step", "validation_step", "test_step", "predict_step", "configure_optimizers"}
 GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
+OF_A_LAYER = ("_parameters", "_buffers")
 LIBRARIES = ("torch", "lightning", "foxhunt_lit")
 # Python's state is followed this far down, and through this many items of each container.
 DEPTH, ITEMS = 4, 256
@@ -41,8 +44,8 @@ def shares_dropout_state(network: nn.Module) -> bool:
     return any(isinstance(each, nn.RNNBase) and each.dropout and each.num_layers > 1 for each in network.modules())
 
 
-def require_repeatable(steps: ModuleSteps, batches: Sequence[Batch]) -> None:
-    """Trains on the batches, and raises `NeedsTrainer` if a graph of one step could train otherwise."""
+def require_repeatable(steps: ModuleSteps, batches: Sequence[Batch], validation: Iterable[Batch]) -> None:
+    """Trains and validates, and raises `NeedsTrainer` if a graph of one step could train otherwise."""
     module = steps.module
     if hooks := [name for name in own_hooks(type(module)) if name not in STEPS]:
         raise NeedsTrainer(f"has its own {hooks[0]}")
@@ -56,9 +59,12 @@ def require_repeatable(steps: ModuleSteps, batches: Sequence[Batch]) -> None:
         with _Trace(module.device) as trace:
             steps.backward(batch)
         traces.append(trace.calls)
-    after = list(_python_state(module))
-    if len(before) != len(after) or not all(map(_is_unchanged, before, after)):
-        raise NeedsTrainer("changes a Python object in each step, or draws random numbers on the host")
+    # A branch on a score could reach for the Trainer in some later epoch.
+    with _Trace(module.device):
+        steps.validate(validation)
+    for (name, old), (other, new) in zip_longest(before, _python_state(module), fillvalue=("an attribute", None)):
+        if name != other or not _is_unchanged(old, new):
+            raise NeedsTrainer(f"changes {other} in its steps")
     if any(each != traces[0] for each in traces):
         raise NeedsTrainer("does not do the same in every step")
 
@@ -81,28 +87,39 @@ class _Trace(TorchDispatchMode):
         return result
 
 
-def _python_state(module: nn.Module) -> Iterator[object]:
-    """The host's generators, and what can be reached from the layers, the user's classes and their globals."""
-    yield pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))
+def _python_state(module: nn.Module) -> Iterator[tuple[str, object]]:
+    """The host's generators, and what can be reached from the layers, the user's classes and their globals, by name."""
+    generators = random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()
+    yield "a random number generator on the host", pickle.dumps(generators)
     kinds = dict.fromkeys(kind for layer in module.modules() for kind in type(layer).__mro__[:-1])
     own = [kind for kind in kinds if kind.__module__.partition(".")[0] not in LIBRARIES]
     files = [file for kind in own if (file := sys.modules.get(kind.__module__))]
     for owner in (*module.modules(), *own, *files):
         for name, value in list(vars(owner).items()):
-            if not name.startswith("__"):
-                yield from _reachable(value, DEPTH)
+            if not name.startswith("__") and name != "training":
+                shown = "a parameter or a buffer, other than in place," if name in OF_A_LAYER else f"`{name}`"
+                yield from ((shown, each) for each in _reachable(value, DEPTH))
 
 
 def _reachable(value: Any, depth: int) -> Iterator[object]:
-    yield pickle.dumps(value) if isinstance(value, GENERATORS) else value
-    if not depth or isinstance(value, Tensor | nn.Module | ModuleType | FunctionType | MethodType | type | str | bytes):
-        return
-    inner: Iterable[Any] = list(getattr(value, "__dict__", {}).values())
-    if isinstance(value, Mapping | list | tuple | set):
-        yield len(value)
-        inner = value.values() if isinstance(value, Mapping) else value
-    for each in islice(inner, ITEMS):
-        yield from _reachable(each, depth - 1)
+    yield value
+    if isinstance(value, Tensor):
+        # Assigning to `data` keeps the tensor and swaps its memory.
+        yield value.untyped_storage()
+    elif isinstance(value, GENERATORS):
+        yield pickle.dumps(value)
+    elif isinstance(value, np.ndarray):
+        yield value.flat[: ITEMS**2].tobytes()
+    elif isinstance(value, Iterator) and not isinstance(value, io.IOBase):
+        # An iterator's state cannot be read, so it counts as changed.
+        yield object()
+    elif depth and not isinstance(value, nn.Module | ModuleType | FunctionType | MethodType | type | str | bytes):
+        inner: Iterable[Any] = list(getattr(value, "__dict__", {}).values())
+        if isinstance(value, Mapping | list | tuple | set | deque):
+            yield len(value)
+            inner = value.values() if isinstance(value, Mapping) else value
+        for each in islice(inner, ITEMS):
+            yield from _reachable(each, depth - 1)
 
 
 def _is_unchanged(before: object, after: object) -> bool:
