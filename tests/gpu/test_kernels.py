@@ -116,6 +116,18 @@ def test_the_gradient_and_figures_are_autograds(case, precision):
     assert 0 < wanted_figures[-1].min() < 1
 
 
+@pytest.mark.parametrize("most_summed", [0, 2])
+def test_the_step_finds_the_gradients_norm_whichever_kernel_sums_its_squares(most_summed, monkeypatch):
+    monkeypatch.setattr("foxhunt_lit.compute.kernels.ppo.MOST_SUMMED", most_summed)
+    model, _ = prepared("odd sizes", "32-true")
+    with torch.no_grad():
+        model.collect()
+    rows, numbers = model.minibatches(model.random_key(9))[0], model.scheduled()
+    gradient, _ = model.steps.gradient(model.weights.detach(), model._experience, rows, numbers)
+    assert_near(model.steps.step_down(model.adam_state, gradient, numbers), gradient.norm(dim=1), 1e-4)
+    assert model.updates.tolist() == [[1], [1]]
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_validation_follows_the_plain_plan(case):
     model, _ = prepared(case, "32-true")

@@ -33,6 +33,8 @@ from foxhunt_lit.compute.kernels.policy import (
 )
 
 FIGURES = tl.constexpr(6)
+# For up to this many members, summing the gradient's squares here saves a launch. With 64 it costs more than it saves.
+MOST_SUMMED = 16
 
 
 class Coefficients(NamedTuple):
@@ -44,17 +46,18 @@ class Coefficients(NamedTuple):
 
 
 class Gradient(NamedTuple):
-    """The `flat` gradient, [member, size], and the `sums` of its squares in the form that the optimiser takes."""
+    """The `flat` gradient, [member, size], and any `sums` of its squares in the form that the optimiser takes."""
 
     flat: Tensor
-    sums: Tensor
+    sums: Tensor | None
     updates: Tensor
 
     @staticmethod
     def of(updates: Tensor, shape: Shape) -> "Gradient":
         """`updates` is the optimiser's count, [member, 1], which is copied to the end of `sums`."""
         members, (_, tiles) = len(updates), _tiles_of_weights(shape)
-        return Gradient(updates.new_zeros(members, shape.size), updates.new_zeros(members, 2 * tiles + 1), updates)
+        sums = updates.new_zeros(members, 2 * tiles + 1) if members <= MOST_SUMMED else None
+        return Gradient(updates.new_zeros(members, shape.size), sums, updates)
 
 
 def _tiles_of_weights(shape: Shape) -> tuple[int, int]:
@@ -289,10 +292,11 @@ def _gradient(
         of_bias = tl.sum(bias, 1) / 16
         tl.store(gradient + outputs * inputs + output, of_bias, output < outputs)
         squares += of_bias * of_bias
-    part, parts = 2 * tl.program_id(0) + critic, 2 * tl.num_programs(0)
-    sums = result.sums + member * (parts + 1)
-    tl.store(sums + part, tl.sum(squares))
-    tl.store(sums + parts, tl.load(result.updates + member), part == 0)
+    if result.sums is not None:
+        part, parts = 2 * tl.program_id(0) + critic, 2 * tl.num_programs(0)
+        sums = result.sums + member * (parts + 1)
+        tl.store(sums + part, tl.sum(squares))
+        tl.store(sums + parts, tl.load(result.updates + member), part == 0)
 
 
 def clipped_gradient(

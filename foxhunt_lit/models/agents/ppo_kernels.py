@@ -59,7 +59,7 @@ class KernelSteps:
         return self._gradient.flat, ppo.clipped_gradient(*given)
 
     def step_down(self, state: AdamState, gradient: Tensor, numbers: Mapping[str, Tensor]) -> Tensor:
-        """The kernel that made the gradient has also summed its squares, so it must not be changed in between."""
+        """The kernel that made the gradient may have summed its squares too, so it must not be changed in between."""
         settings = optimiser.StepSettings.of_an_agent(numbers)._replace(rounded=self._rounded)
         first = optimiser.FirstLayers(self.shape.inputs, self.shape.width, 2, self.shape.actor_size)
         sums = self._gradient.sums if gradient is self._gradient.flat else None
