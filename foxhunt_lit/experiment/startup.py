@@ -14,6 +14,9 @@ from typing import Any
 from foxhunt_lit.data import cache
 from foxhunt_lit.settings import IMPORTED_PACKAGES
 
+# With the 700 of Python 3.11, the imports that come later and the building of networks start many needless collections.
+OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
 
 @contextmanager
 def importing() -> Iterator[None]:
@@ -36,6 +39,7 @@ def importing() -> Iterator[None]:
         with deferring("scipy.signal", hamming=None):
             yield
         gc.freeze()
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
         atexit.register(_unfreeze_if_needed)
     finally:
         gc.enable()
