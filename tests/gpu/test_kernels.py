@@ -11,7 +11,7 @@ import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from foxhunt_lit import PPO, Folds, Market, Synthetic, WalkForward
+from foxhunt_lit import PPO, Features, Folds, Market, Synthetic, WalkForward
 from foxhunt_lit.compute import optimiser, streams
 from foxhunt_lit.compute.network import MLP
 from foxhunt_lit.data.bars import History
@@ -25,7 +25,7 @@ from tests.gpu.kernels import DEVICE, ON_A_GPU, ROUNDING, assert_near, kernels_a
 from tests.making import TINY, fit, ragged_panel, small_data, tiny_network, tiny_ppo
 
 pytest.importorskip("triton")
-from foxhunt_lit.compute.kernels import account, launching, policy, rollout
+from foxhunt_lit.compute.kernels import account, launching, policy, recomputed_gradient, rollout
 from foxhunt_lit.compute.kernels import optimiser as optimiser_kernels
 from foxhunt_lit.compute.kernels import streams as stream_kernels
 
@@ -47,17 +47,27 @@ if ON_A_GPU:
         settings = {"activation": ("relu", "tanh")[number % 3 == 2], "actions": ("target", "all")[number % 5 > 2]}
         settings |= {"width": width, "environments": 64, "rollout_steps": 16, "batch_size": 512}
         CASES[f"width {width}, {extra} more features"] = (settings, {"extra": extra})
+# The cases of the kernel for many members, which is here made to take two.
+RECOMPUTED = {"odd sizes": CASES["odd sizes"]}
+if ON_A_GPU:
+    RECOMPUTED = {}
+    for number, (width, features) in enumerate(product((65, 100, 128), (9, 20, 33, 59))):
+        settings = {"activation": ("relu", "tanh")[number % 3 == 2], "actions": ("target", "all")[number % 5 > 2]}
+        settings |= {"width": width, "environments": 75, "rollout_steps": 16, "batch_size": (600, 100)[number % 2]}
+        RECOMPUTED[f"width {width}, {features} features"] = (settings, {"extra": 30, "features": features})
 
 
 def prepared(case, precision):
     """Two trials that differ in every number, part of the way through training; and the plain steps."""
-    settings, source = CASES[case]
+    settings, source = (CASES | RECOMPUTED)[case]
     source = {"bars": 1200} | source
-    count, history = source.pop("extra", 0), Synthetic(**source).load()
+    count, kept = source.pop("extra", 0), source.pop("features", None)
+    history = Synthetic(**source).load()
     extra = {f"x{each}": np.random.default_rng(each).normal(size=1200) for each in range(count)}
-    data = WalkForward(
-        replace(history, symbols=tuple(replace(b, extra=b.extra | extra) for b in history.symbols)), Folds(count=1)
-    )
+    history = replace(history, symbols=tuple(replace(b, extra=b.extra | extra) for b in history.symbols))
+    data = WalkForward(history, Folds(count=1))
+    if kept:
+        data = WalkForward(history, Folds(count=1), features=Features(drop=data.feature_names[kept:]))
     data.features, data.prices = data.features.to(DEVICE), data.prices.to(DEVICE)
     data.scaler = Scaler(data.scaler.mean.to(DEVICE), data.scaler.gain.to(DEVICE))
     numbers = {"clip": [0.05, 0.3], "value_weight": [0.2, 2.0], "entropy_bonus": [0.0, 0.5], "episode_length": 5}
@@ -94,7 +104,34 @@ def test_a_rollout_takes_the_plain_steps(case, precision):
 @pytest.mark.parametrize("precision", ROUNDING)
 @pytest.mark.parametrize("case", CASES)
 def test_the_gradient_and_figures_are_autograds(case, precision):
+    assert_the_gradient_is_autograds(*prepared(case, precision), precision)
+
+
+@pytest.mark.skipif(ON_A_GPU and torch.cuda.get_device_capability()[0] != 9, reason="needs compute capability 9")
+@pytest.mark.parametrize("precision", ROUNDING)
+@pytest.mark.parametrize("case", RECOMPUTED)
+def test_a_gradient_from_recomputed_layers_is_autograds(case, precision, monkeypatch):
+    monkeypatch.setattr(recomputed_gradient, "pays", lambda *_: True)
+    monkeypatch.setattr(recomputed_gradient, "fill", fill := Mock(wraps=recomputed_gradient.fill))
     model, plain = prepared(case, precision)
+    gradient = assert_the_gradient_is_autograds(model, plain, precision)
+    assert fill.called
+    assert_near(model.steps.step_down(model.adam_state, gradient, model.scheduled()), gradient.norm(dim=1), 1e-4)
+    assert model.updates.tolist() == [[1], [1]]
+
+
+def test_layers_are_recomputed_only_if_they_fit_and_enough_multiprocessors_have_work(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
+    card, gpu = Mock(major=9, multi_processor_count=100), torch.device("cuda:0")
+    shape = policy.Shape(32, 5, 100, 5, 1, actor_size=0, size=0, relu=True, bf16=True, whole_layers=True)
+    assert [each for each in (1, 29, 30, 50, 51, 60) if recomputed_gradient.pays(each, shape, gpu)] == [30, 50, 60]
+    for change in ({"width": 64}, {"features": 60}, {"targets": 17}):
+        assert not recomputed_gradient.pays(50, replace(shape, **change), gpu)
+    card.major = 8
+    assert not recomputed_gradient.pays(50, shape, gpu)
+
+
+def assert_the_gradient_is_autograds(model, plain, precision):
     with torch.no_grad():
         model.collect()
     weights, experience = model.weights.detach(), model._experience
@@ -114,6 +151,7 @@ def test_the_gradient_and_figures_are_autograds(case, precision):
             assert_near(piece, other, 3 * ROUNDING[precision])
     torch.testing.assert_close(figures.mean(-1), wanted_figures, atol=ROUNDING[precision], rtol=ROUNDING[precision])
     assert 0 < wanted_figures[-1].min() < 1
+    return gradient
 
 
 @pytest.mark.parametrize("most_summed", [0, 2])

@@ -64,6 +64,10 @@ class Shape:
         return min(self.padded_width, 64)
 
     @property
+    def padded_inputs(self) -> int:
+        return _padded(self.inputs)
+
+    @property
     def padded_width(self) -> int:
         return _padded(self.width)
 
@@ -158,9 +162,18 @@ def observe(
 
 
 @triton.jit
-def _activate(signal: tl.tensor, shape: tl.constexpr) -> tl.tensor:
+def activate(signal: tl.tensor, shape: tl.constexpr) -> tl.tensor:
     # Unlike `tl.maximum`, this ReLU passes NaN on, so that the optimiser's check for non-finite gradients sees it.
     return tl.where(signal < 0, 0.0, signal) if shape.relu else 2 * tl.sigmoid(2 * signal) - 1
+
+
+@triton.jit
+def activation_backward(activation: tl.tensor, error: tl.tensor, shape: tl.constexpr) -> tl.tensor:
+    if shape.relu:
+        error = tl.where(activation > 0, error, 0.0)
+    else:
+        error *= 1 - activation.to(tl.float32) * activation.to(tl.float32)
+    return error
 
 
 @triton.jit
@@ -208,7 +221,7 @@ def first_layer(
             column = start + tl.arange(0, shape.input_block)
             weights = matrix(network, unit[None, :], column[:, None], shape.width, shape.inputs)
             first = product(observe(observations, member, row, holding, column, shape), weights, first, shape)
-    return _activate(first + layer[0], shape)
+    return activate(first + layer[0], shape)
 
 
 @triton.jit
@@ -226,7 +239,7 @@ def load_later_layers(network: tl.tensor, outputs: tl.tensor, shape: tl.constexp
 @triton.jit
 def later_layers(first: tl.tensor, layers: tl.tuple, shape: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     """The second hidden layer and the outputs, from what `load_later_layers` gave."""
-    second = _activate(product(first, layers[0], None, shape) + layers[1], shape).to(first.dtype)
+    second = activate(product(first, layers[0], None, shape) + layers[1], shape).to(first.dtype)
     return second, product(second, layers[2], None, shape) + layers[3]
 
 
@@ -271,7 +284,7 @@ def later_layers_in_blocks(
         some = start + permuted_units(shape.unit_block, shape)
         weights = matrix(network + shape.second, some[None, :], unit[:, None], shape.width, shape.width)
         bias = tl.load(network + shape.last - shape.width + some, some < shape.width, 0.0)
-        second = _activate(product(first, weights, None, shape) + bias, shape)
+        second = activate(product(first, weights, None, shape) + bias, shape)
         if kept is not None:
             tl.store(kept + (shape.padded_width + some) * batch, second)
         second, some = restore_order(second, shape), start + tl.arange(0, shape.unit_block)

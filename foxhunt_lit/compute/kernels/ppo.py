@@ -3,8 +3,11 @@
 The first runs the forward and backward passes on tiles of samples, and stores each layer's inputs and errors in scratch
 memory. The second multiplies those into the gradient, one tile of weights at a time. No atomic additions are needed, so
 a run repeats exactly.
+
+With many wide members, the first launch stops at the outputs' errors, and `recomputed_gradient` does the rest.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -12,12 +15,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from foxhunt_lit.compute.kernels import recomputed_gradient
 from foxhunt_lit.compute.kernels.launching import launch
 from foxhunt_lit.compute.kernels.overlap import overlapping, wait_for_earlier
 from foxhunt_lit.compute.kernels.policy import (
     TILE,
     Observations,
     Shape,
+    activation_backward,
     choices_of,
     first_layer,
     later_layers,
@@ -56,8 +61,10 @@ class Gradient(NamedTuple):
     def of(updates: Tensor, shape: Shape) -> "Gradient":
         """`updates` is the optimiser's count, [member, 1], which is copied to the end of `sums`."""
         members, (_, tiles) = len(updates), _tiles_of_weights(shape)
-        sums = updates.new_zeros(members, 2 * tiles + 1) if members <= MOST_SUMMED else None
-        return Gradient(updates.new_zeros(members, shape.size), sums, updates)
+        flat = updates.new_zeros(members, shape.size)
+        if recomputed_gradient.pays(members, shape, updates.device):
+            return Gradient(flat, updates.new_zeros(members, 3), updates)
+        return Gradient(flat, updates.new_zeros(members, 2 * tiles + 1) if members <= MOST_SUMMED else None, updates)
 
 
 def _tiles_of_weights(shape: Shape) -> tuple[int, int]:
@@ -71,10 +78,11 @@ class Scratch(NamedTuple):
     """What the first launch leaves for the second, each as [member, unit, sample].
 
     In `hidden` and `errors`, the unit axis runs over both networks, and within each network over its layers.
+    If `hidden` is None, only the outputs' errors are written.
     """
 
     observation: Tensor
-    hidden: Tensor
+    hidden: Tensor | None
     errors: Tensor
 
 
@@ -122,15 +130,6 @@ def _policy_error(
 
 
 @triton.jit
-def _activation_backward(activation: tl.tensor, error: tl.tensor, shape: tl.constexpr) -> tl.tensor:
-    if shape.relu:
-        error = tl.where(activation > 0, error, 0.0)
-    else:
-        error *= 1 - activation.to(tl.float32) * activation.to(tl.float32)
-    return error
-
-
-@triton.jit
 def _backward_in_blocks(
     network: tl.tensor,
     outputs: tl.tensor,
@@ -155,12 +154,12 @@ def _backward_in_blocks(
         some = start + permuted_units(shape.unit_block, shape)
         weights = matrix(network + shape.last, choice[:, None], some[None, :], outputs, shape.width)
         place = (shape.padded_width + some) * batch
-        second = _activation_backward(tl.load(hidden + place), product(error, weights, None, shape), shape)
+        second = activation_backward(tl.load(hidden + place), product(error, weights, None, shape), shape)
         tl.store(errors + place, second)
         some = start + tl.arange(0, shape.unit_block)
         weights = matrix(middle, some[:, None], unit[None, :], shape.width, shape.width)
         first = product(restore_order(second, shape), weights, first, shape)
-    tl.store(errors + unit * batch, _activation_backward(tl.load(hidden + unit * batch), first, shape))
+    tl.store(errors + unit * batch, activation_backward(tl.load(hidden + unit * batch), first, shape))
 
 
 @triton.jit(do_not_specialize=["rows_are_new"])
@@ -187,8 +186,9 @@ def _errors(
     network = weights + member * shape.size + critic * shape.actor_size
     outputs, owner = tl.where(critic == 1, 1, shape.choices), 2 * member + critic
     unit, choice = tl.arange(0, shape.padded_width), tl.arange(0, shape.padded_choices)
-    hidden = scratch.hidden + owner * 2 * shape.padded_width * batch + sample[:, None]
-    errors = scratch.errors + owner * shape.padded_units * batch + sample[:, None]
+    hidden, errors = None, scratch.errors + owner * shape.padded_units * batch + sample[:, None]
+    if scratch.hidden is not None:
+        hidden = scratch.hidden + owner * 2 * shape.padded_width * batch + sample[:, None]
 
     # A program's time is mostly spent waiting for memory, so the samples are read while the optimiser's last step is
     # still running. That is safe unless the kernel just before this one wrote `rows`.
@@ -205,9 +205,11 @@ def _errors(
     first = first_layer(network, load_first_layer(network, shape), observations, member, row, holding, shape)
     if shape.whole_layers:
         first = first.to(tl.bfloat16 if shape.bf16 else tl.float32)
-        tl.store(hidden + unit * batch, first)
+        if hidden is not None:
+            tl.store(hidden + unit * batch, first)
         second, output = later_layers(first, layers, shape)
-        tl.store(hidden + (shape.padded_width + unit) * batch, second)
+        if hidden is not None:
+            tl.store(hidden + (shape.padded_width + unit) * batch, second)
     else:
         output = later_layers_in_blocks(first, network, outputs, hidden, batch, shape)
 
@@ -233,13 +235,13 @@ def _errors(
 
     error *= share[:, None]
     tl.store(errors + (2 * shape.padded_width + choice) * batch, error)
-    if shape.whole_layers:
-        second_error = _activation_backward(second, product(error, layers[2].T, None, shape), shape)
+    if hidden is not None and shape.whole_layers:
+        second_error = activation_backward(second, product(error, layers[2].T, None, shape), shape)
         tl.store(errors + (shape.padded_width + unit) * batch, second_error)
         tl.store(
-            errors + unit * batch, _activation_backward(first, product(second_error, layers[0].T, None, shape), shape)
+            errors + unit * batch, activation_backward(first, product(second_error, layers[0].T, None, shape), shape)
         )
-    else:
+    elif hidden is not None:
         _backward_in_blocks(network, outputs, error, hidden, errors, batch, shape)
     if critic == 1:
         for start in range(0, shape.inputs, shape.input_block):
@@ -316,15 +318,18 @@ def clipped_gradient(
     members, real = rows.shape
     options = overlapping(rows.device)
     (side, tiles), batch = _tiles_of_weights(shape), triton.cdiv(real, TILE) * TILE
-    kind = torch.bfloat16 if shape.bf16 else torch.float32
-    units = (shape.inputs, 4 * shape.padded_width, 2 * shape.padded_units)
-    scratch = Scratch(*(weights.new_empty(members, each, batch, dtype=kind) for each in units))
+    empty = partial(weights.new_empty, members, dtype=torch.bfloat16 if shape.bf16 else torch.float32)
+    hidden = None if recomputed_gradient.pays(members, shape, rows.device) else empty(4 * shape.padded_width, batch)
+    scratch = Scratch(empty(shape.inputs, batch), hidden, empty(2 * shape.padded_units, batch))
     figures = gradient.flat.new_empty(FIGURES.value, members, 2 * batch // TILE)
     # A pass's minibatches are views of one tensor, which is written just before the first of them is used.
     rows_are_new = int(rows.storage_offset() == 0)
     given = (weights, observations, experience, rows, coefficients, scratch, figures, rows_are_new)
     launch(_errors, (batch // TILE, 2, members), *given, real, batch, shape, TILE, num_stages=1, **options)
-    grid, depth = (tiles, 2, members), 64 if shape.bf16 else 32
-    # With no more registers than this, four programs fit on each multiprocessor.
-    launch(_gradient, grid, gradient, scratch, batch, shape, side, depth, num_stages=3, maxnreg=128, **options)
+    if hidden is None:
+        recomputed_gradient.fill(gradient, weights, scratch.observation, scratch.errors, shape)
+    else:
+        grid, depth = (tiles, 2, members), 64 if shape.bf16 else 32
+        # With no more registers than this, four programs fit on each multiprocessor.
+        launch(_gradient, grid, gradient, scratch, batch, shape, side, depth, num_stages=3, maxnreg=128, **options)
     return figures
