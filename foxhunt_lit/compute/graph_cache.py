@@ -28,19 +28,23 @@ class GraphCache:
     A graph cannot hold a function that makes the host wait, as `item()` does. So a function is called as it is until
     one call has not waited. Any other tensors that it reads must stay alive, and only change in place.
 
-    The graphs run one at a time, so they share their memory. With `shared`, models that train at once may all use it.
+    The graphs run one at a time, so they share their memory. Models that train at the same time may share one cache,
+    if it is made with `others_are_running`.
     """
 
-    def __init__(self, device: torch.device, shared: bool = False) -> None:
-        self._device, self._shared, self._has_memory = device, shared, True
+    def __init__(self, device: torch.device, others_are_running: bool = False) -> None:
+        self._device, self._others_are_running, self._has_memory = device, others_are_running, True
         self._can_capture: dict[Hashable, bool] = {}
         self._graphs: dict[Hashable, _Recorded] = {}
         with torch.cuda.device(device):
             # The host waits for these graphs, so they go ahead of any training on other streams.
             (self._stream,) = unused_streams(1, priority=-1)
         self._pool = torch.cuda.graph_pool_handle()
-        self.kept: dict[Hashable, Function] = {}
-        """Functions that must outlive their first caller, since later callers replay the same graph."""
+        self._first_given: dict[Hashable, Function] = {}
+
+    def call_first_given(self, name: Hashable, function: Function, argument: Tensor) -> dict[str, Tensor]:
+        """For callers that share a graph. The first one's function is kept, so the tensors that it reads stay alive."""
+        return self.call(name, self._first_given.setdefault(name, function), argument)
 
     def call(self, name: Hashable, function: Function, argument: Tensor) -> dict[str, Tensor]:
         if not self._has_memory:
@@ -67,7 +71,7 @@ class GraphCache:
         with torch.cuda.device(self._device):
             # This call makes the stream's workspaces, which a graph cannot do.
             run_on(self._stream, partial(function, argument))
-            make_room_to_record(self._shared)
+            make_room_to_record(self._others_are_running)
             graph = record(self._stream, lambda: outputs.update(function(argument)), self._pool)
         return _Recorded(graph, argument, outputs)
 

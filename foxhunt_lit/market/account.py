@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,9 +12,6 @@ from foxhunt_lit.market.fills import FillModel
 from foxhunt_lit.market.orders import Choices, OrderPlan, fill_of, holdings_after, plan_orders
 from foxhunt_lit.market.panel import Panel
 from foxhunt_lit.market.settlement import Orders, Settled, period_returns, settle_accounts
-
-if TYPE_CHECKING:
-    from foxhunt_lit.market.tensor_fills import TensorFills
 
 # Several seeds are settled in one pass, as long as their entries add up to no more than this.
 ENTRIES_TOGETHER = 2**22
@@ -95,18 +91,18 @@ class Account:
         return share * np.exp(self.log_equity)[self.panel.period + after] / self.panel.scale
 
 
-def run_accounts(fill_model: "FillModel | TensorFills", made: Iterable[Decisions]) -> list[Account]:
+def run_accounts(fill_model: FillModel, made: Iterable[Decisions]) -> list[Account]:
     """Simulates one account for each seed. All seeds must have decisions for the same rows."""
     by_seed: dict[int, list[Decisions]] = {}
     for decisions in made:
         by_seed.setdefault(decisions.seed, []).append(decisions)
     like = next(iter(by_seed.values()))
     bounds, fold = np.array([(each.row[0], each.row[-1] + 1) for each in like]), _joined(like, "fold")
-    panel = Panel.of(fill_model.on_host, np.array([each.symbol for each in like]), bounds, fold if fold.any() else 0)
+    panel = Panel.of(fill_model, np.array([each.symbol for each in like]), bounds, fold if fold.any() else 0)
     return trade(panel, [_choices(seed, own) for seed, own in by_seed.items()])
 
 
-def run_account(fill_model: "FillModel | TensorFills", decisions: Decisions) -> Account:
+def run_account(fill_model: FillModel, decisions: Decisions) -> Account:
     """Simulates one symbol's decisions in an account of their own."""
     return run_accounts(fill_model, [decisions])[0]
 

@@ -123,11 +123,6 @@ class FillModel(Quotes):
         later[last] += carry[last]
         return later
 
-    @property
-    def on_host(self) -> "FillModel":
-        """Itself, so that an account can be given either this or a `TensorFills`."""
-        return self
-
     @cached_property
     def ends_early(self) -> np.ndarray:
         """For each symbol, whether its series stops early: another bar was due before the data's end."""

@@ -19,7 +19,7 @@ from foxhunt_lit.datamodule.walk_forward import WalkForward
 from foxhunt_lit.errors import OutOfMemory
 from foxhunt_lit.experiment.fit import precision_on
 from foxhunt_lit.models.forecasters.repeatability import own_hooks
-from foxhunt_lit.models.forecasters.replicas import ReplicatedTraining, spare_memory
+from foxhunt_lit.models.forecasters.replicas import ReplicatedTraining, memory_check
 from foxhunt_lit.models.model import Model
 from foxhunt_lit.tuning.candidate import Candidate
 
@@ -30,10 +30,10 @@ OnTrained = Callable[[Candidate, Model | Exception], None]
 
 @dataclass(frozen=True)
 class _Batch:
-    """What a batch's trials share on the GPU. They start no more trials once torch has reserved `most_bytes`."""
+    """What a batch's trials share on the GPU. No more trials are started once `has_memory` says no."""
 
     graphs: GraphCache
-    most_bytes: float
+    has_memory: Callable[[], bool]
 
 
 class ConcurrentFits:
@@ -41,20 +41,21 @@ class ConcurrentFits:
         self._device = device
         self._card = torch.device("cuda", device.index) if device.accelerator == "cuda" else torch.device("cpu")
         self._models: dict[int, ReplicatedTraining] = {}
+        self._taking_turns: set[int] = set()
         self._batch: _Batch | None = None
         self._has_memory = True
 
     def advance(self, candidates: Sequence[Candidate], share: float, data: WalkForward, on_trained: OnTrained) -> None:
         """Trains those that it can up to `share` of their epochs, and gives `on_trained` each one's model or error."""
         self._release(self._models.keys() - {each.trial.number for each in candidates})
+        candidates = [each for each in candidates if each.trial.number not in self._taking_turns]
         taken = [each for each in candidates if each.trial.number in self._models or _needs_no_trainer(each)]
         if not taken or not self._has_memory:
             return
         tune_process(self._device)
         data.move_to(self._card)
         if self._batch is None and self._card.type == "cuda":
-            most_bytes = torch.cuda.memory_reserved(self._card) + spare_memory(self._card)
-            self._batch = _Batch(GraphCache(self._card, shared=True), most_bytes)
+            self._batch = _Batch(GraphCache(self._card, others_are_running=True), memory_check(self._card))
         streams_each = max(MOST_STREAMS // len(taken), 1)
         # Those that are ready go first, since they may have to free their memory before another can start.
         taken.sort(key=lambda each: each.trial.number not in self._models)
@@ -72,8 +73,7 @@ class ConcurrentFits:
         self._batch = None
 
     def _has_room(self) -> bool:
-        fits = self._batch is None or torch.cuda.memory_reserved(self._card) <= self._batch.most_bytes
-        return fits and len(self._models) < MOST_STREAMS
+        return (self._batch is None or self._batch.has_memory()) and len(self._models) < MOST_STREAMS
 
     def _release(self, numbers: set[int]) -> None:
         if numbers:
@@ -113,6 +113,7 @@ class ConcurrentFits:
         model.prepare(data, self._card, trainer.max_epochs, precision_on(self._device, trainer))
         model.is_prepared = True
         if model.why_one_at_a_time():
+            self._taking_turns.add(candidate.trial.number)
             return None
         if candidate.state:
             model.load_state_dict(candidate.state)

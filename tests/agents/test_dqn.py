@@ -146,14 +146,14 @@ def test_it_learns_limit_orders_where_taking_is_dear():
     dear = Market(fee_bps=8, maker_fee_bps=0, half_spread_bps=4, slippage_bps=0, tick_size=0)
     data = one_fold(Synthetic(bars=15_000, strength=0.3, memory=20).load())
     model = fit(DQN(market=dear, regimes=False), data, epochs=8)
-    assert share_of_orders(model.market.fill_model, model.decisions()[0])[LIMIT] > 0.8
+    assert share_of_orders(model.market.fill_model.on_host, model.decisions()[0])[LIMIT] > 0.8
 
 
 def test_it_learns_market_orders_where_the_edge_is_gone_within_the_bar():
     history = Synthetic(bars=15_000, strength=0.8, memory=1).load()
     data = one_fold(replace(history, symbols=(with_gaps(history.symbols[0]),)))
     model = fit(DQN(market=ONE_BP, regimes=False), data, epochs=8)
-    assert share_of_orders(model.market.fill_model, model.decisions()[0])[MARKET] > 0.8
+    assert share_of_orders(model.market.fill_model.on_host, model.decisions()[0])[MARKET] > 0.8
 
 
 @pytest.mark.parametrize("regime_heads", [False, True])

@@ -42,7 +42,10 @@ def test_the_value_is_the_expectile_of_the_logged_actions_q(tmp_path):
 def test_the_policy_beats_every_behaviour_that_it_learned_from():
     data = WalkForward(Synthetic(bars=10_000, edge="returns", strength=0.3).load(), Folds(count=1))
     model = fit(IQL(market=ONE_BP), data, epochs=5)
-    rates = [run_account(model.market.fill_model, each).net.mean() for each in simple_behaviours(data, ONE_BP.targets)]
+    rates = [
+        run_account(model.market.fill_model.on_host, each).net.mean()
+        for each in simple_behaviours(data, ONE_BP.targets)
+    ]
     assert min(rates) < 0 < max(rates) < 0.7 * net_return(model) / 4000
 
 
@@ -61,7 +64,7 @@ def test_its_steps_are_the_logs_own_with_their_order_types(tmp_path):
     data, orders = small_data(), np.random.default_rng(0).choice(["market", "limit", "ioc"], 1200)
     log = write_log(tmp_path / "log.parquet", data.history.symbols[0], random_targets(1200), order=orders)
     model = fit(IQL(log=log, **TINY), data)
-    account = run_account(model.market.fill_model, *read_log(log, data.history))
+    account = run_account(model.market.fill_model.on_host, *read_log(log, data.history))
     step = model.environment.step(model.state, model.reader.action(model.place))
     assert model.actions == "all"
     np.testing.assert_allclose(step.reward, account.net[model.state[..., 0].long() - 1], atol=1e-15)

@@ -15,7 +15,7 @@ from tests.making import FREE, ONE_BP, fit
 
 def out_of_sample(history, market=ONE_BP, **options):
     model = fit(PPO(market=market, **options), WalkForward(history, Folds(count=1)), epochs=8)
-    return run_account(model.environment.fill_model, model.decisions()[0][0]).net
+    return run_account(model.environment.fill_model.on_host, model.decisions()[0][0]).net
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from foxhunt_lit.tuning import concurrent_fits
+from foxhunt_lit.models.forecasters import replicas
 from tests.tuning.trials_together import assert_same_trials, run_study
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
     ids=["tft", "tft with room for one", "dmn"],
 )
 def test_trials_that_train_together_end_as_they_would_in_turn(foxhunt, monkeypatch, settings, spare_bytes):
-    monkeypatch.setattr(concurrent_fits, "spare_memory", lambda device: spare_bytes)
+    monkeypatch.setattr(replicas, "spare_memory", lambda device: spare_bytes)
     study = [*settings, "model.dropout=0.1", "seeds=2", "study.trials=14", "study.pack=13", "trainer.accelerator=gpu"]
     together, fits, _ = run_study(foxhunt, monkeypatch, "together", True, *study)
     assert fits == 0

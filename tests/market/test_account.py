@@ -233,7 +233,7 @@ def test_validation_scores_the_account_that_the_ledger_would_keep(actions, stagg
             (target, *style), rows = chosen[index, symbol, : stop - start].T, np.arange(start, stop)
             style = style or (0 * rows, 0 * rows + 2)
             made += [Decisions(0, symbol, rows, 0 * rows, target / 2 - 1, *style)] * bool(len(rows))
-        (account,) = run_accounts(world.fill_model, made)
+        (account,) = run_accounts(world.fill_model.on_host, made)
         assert account.resized.any()
         assert float(scores["total_return"][index]) == pytest.approx(np.prod(1 + account.returns) - 1, rel=1e-9)
 

@@ -85,7 +85,7 @@ def test_validation_scores_what_the_ledger_would(data):
     environment = MarketEnvironment(data, Market(), MEMBERS, "all")
     scores = environment.validate(arbitrary_policy)
     mix = PortfolioReturns.of(
-        run_accounts(environment.fill_model, [walk(data, "validation", 1, symbol) for symbol in range(2)])
+        run_accounts(environment.fill_model.on_host, [walk(data, "validation", 1, symbol) for symbol in range(2)])
     )
     # The purge takes nothing from the first symbol, so the mix has a bar for every time of the period.
     expected = mix.metrics(bars_per_year(data.history.timeline))

@@ -59,4 +59,4 @@ def test_the_search_finds_the_bounce_once_the_spread_is_taken_away():
 def test_a_policy_with_all_45_actions_earns_nothing_on_a_martingale(ticks):
     data = WalkForward(History((martingale(ticks),)), Folds(count=1))
     model = fit(PPO(actions="all", market=LOWEST), data, epochs=6)
-    assert t_of(run_account(model.environment.fill_model, model.decisions()[0][0]).net) < 2.5
+    assert t_of(run_account(model.environment.fill_model.on_host, model.decisions()[0][0]).net) < 2.5

@@ -149,10 +149,10 @@ def test_training_validation_and_the_ledger_agree_under_every_rule(sizing):
         for action in actions[symbol, : stop - start]:
             state, reward, *_ = world.step(state, action[None, None])
             rewards.append(float(reward))
-        np.testing.assert_allclose(rewards, run_account(world.fill_model, made[-1]).net, atol=1e-14)
+        np.testing.assert_allclose(rewards, run_account(world.fill_model.on_host, made[-1]).net, atol=1e-14)
     scores, expected = (
         world.score(actions[None, :, :, None].expand(-1, -1, -1, 5, -1)),
-        PortfolioReturns.of(run_accounts(world.fill_model, made)).metrics(world.bars_per_year),
+        PortfolioReturns.of(run_accounts(world.fill_model.on_host, made)).metrics(world.bars_per_year),
     )
     assert {name: float(score) for name, score in scores.items()} == pytest.approx(
         {name: expected[name] for name in scores}

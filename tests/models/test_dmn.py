@@ -39,7 +39,7 @@ def t_statistic(model):
     """Of the test periods' returns in the simulator's own account."""
     history = model.data.history
     years = sum(len(fold.test) for fold in model.data.folds) / history.periods_per_year
-    return account_metrics(model.market.fill_model, model.decisions()[0])["sharpe"] * years**0.5
+    return account_metrics(model.market.fill_model.on_host, model.decisions()[0])["sharpe"] * years**0.5
 
 
 @pytest.mark.parametrize("fill", ["next", "same_close"])
@@ -57,7 +57,7 @@ def test_it_is_trained_on_the_returns_that_the_account_would_have(fill, staggere
 
     weights = (wanted[rows - 1] * ScaledPortfolio(simulator)._size[rows] * real).double()
     (decisions,) = as_decisions(simulator, weights, None)
-    (account,) = run_accounts(simulator.fill_model, [replace(each, as_weights=True) for each in decisions])
+    (account,) = run_accounts(simulator.fill_model.on_host, [replace(each, as_weights=True) for each in decisions])
     # The account's weights drift with prices, by a few per cent a bar here.
     assert np.std(ours - account.returns) < 0.06 * np.std(account.returns)
     assert ours.sum() == pytest.approx(account.returns.sum(), rel=0.03)

@@ -76,11 +76,10 @@ class GraphedModule(PlainModule):
         if self.execution_mode != "graphs":
             super().advance(step)
         elif step == 0:
-            device, self._training = self.train_device, set[int]()
-            most_bytes = torch.cuda.memory_reserved(device) + replicas.spare_memory(device)
+            has_memory, self._training = replicas.memory_check(self.train_device), set[int]()
 
             def has_room() -> bool:
-                return len(self._training) < replicas.MOST_REPLICAS and torch.cuda.memory_reserved(device) <= most_bytes
+                return len(self._training) < replicas.MOST_REPLICAS and has_memory()
 
             with self.clock.timing("training"), self.autocast(training=False):
                 interleave(map(self._learning, self.host["active"].nonzero()[:, 0].tolist()), has_room)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from foxhunt_lit.compute import streams
 from foxhunt_lit.compute.graph_cache import GraphCache
 from foxhunt_lit.data.bars import Ints
 from foxhunt_lit.datamodule.batches import Batch, date_order, runs_of
@@ -37,6 +38,7 @@ from foxhunt_lit.models.forecasters.settings import ForecastSettings
 from foxhunt_lit.models.host_state import HostState
 from foxhunt_lit.models.interface import Validation
 from foxhunt_lit.models.model import Model
+from foxhunt_lit.models.seeding import ROWS, member_key
 from foxhunt_lit.portfolio.band import Rule, tune_rule
 
 # The numbers in a network's widest activation outside training. A CPU is fastest when they fit its cache, and a GPU
@@ -163,6 +165,10 @@ class ForecasterMembers(Model):
     def training_bounds(self, fold: int) -> Tensor:
         """The bars that follow the labelled training rows, as the ranges that `sample_rows` takes."""
         return torch.as_tensor(runs_of(self.labelled_rows("train", fold) + 1), device=self.train_device)
+
+    def row_offset(self, member: int) -> float:
+        """The random number that decides which rows the member trains on in this epoch."""
+        return float(streams.uniform(member_key(self.members[member], ROWS, self.epoch), 1))
 
     def export_state(self) -> Mapping[str, Tensor]:
         own = {"rank_scale": self.host["rank_scale"]} if self.settings.label == "ranked" else {}
@@ -299,7 +305,7 @@ class ForecasterMembers(Model):
         # A study's trials that validate on the same bars, at the same costs, share one graph.
         bars = id(self.data.history), self.data.rows["validation"].tobytes()
         name = bars, repr(self.settings.market), evidence, tuple(self.members)
-        return self.graphs.call(name, self.graphs.kept.setdefault(name, tune), expected)
+        return self.graphs.call_first_given(name, tune, expected)
 
     def _members_to_validate(self, in_training: bool) -> list[int]:
         if in_training:

@@ -15,7 +15,6 @@ import torch
 from lightning.pytorch.core.optimizer import _configure_optimizers, _configure_schedulers_automatic_opt
 from torch import Tensor
 
-from foxhunt_lit.compute import streams
 from foxhunt_lit.compute.capture import compiled
 from foxhunt_lit.compute.optimiser import adam_kernel, adam_step
 from foxhunt_lit.compute.rounded_weights import with_rounded_weights
@@ -29,7 +28,7 @@ from foxhunt_lit.models.forecasters.optimiser import FlatAdamW, FlatState
 from foxhunt_lit.models.forecasters.settings import NeuralSettings
 from foxhunt_lit.models.forecasters.turns import BATCH_HOOKS, Place, TurnLoader, Turns, why_batch_by_batch
 from foxhunt_lit.models.interface import Validation
-from foxhunt_lit.models.seeding import NOISE, ROWS, member_key, member_seed, seeded
+from foxhunt_lit.models.seeding import NOISE, member_seed, seeded
 
 
 class NetworkTraining(Forecaster):
@@ -167,8 +166,7 @@ class NetworkTraining(Forecaster):
 
     def _rows_of(self, member: int, batches: int) -> Tensor:
         """The member's rows for this epoch: [batch, row]."""
-        offset = float(streams.uniform(member_key(self.members[member], ROWS, self.epoch), 1))
-        fold, dates = self.members[member].fold, self.settings.dates_per_batch
+        fold, dates, offset = self.members[member].fold, self.settings.dates_per_batch, self.row_offset(member)
         if self._dates:
             return self._dates[fold].sample(offset, batches, dates, len(self._rows) // dates)
         return sample_rows(self._train_bounds[fold], offset, batches, self.settings.batch_size)

@@ -10,7 +10,6 @@ from lightning import LightningModule
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
 
-from foxhunt_lit.compute import streams
 from foxhunt_lit.datamodule.batches import RowLoader, sample_rows
 from foxhunt_lit.datamodule.walk_forward import WalkForward
 from foxhunt_lit.errors import InputError
@@ -19,7 +18,7 @@ from foxhunt_lit.models.forecasters.one_epoch import TrainedEpoch, fit_one_epoch
 from foxhunt_lit.models.forecasters.point_forecast import PointForecast, evenly_spaced, residual_quantiles
 from foxhunt_lit.models.forecasters.settings import BatchSize, Epoch, ForecastSettings
 from foxhunt_lit.models.host_state import empty_rows, row_to_state, state_to_row
-from foxhunt_lit.models.seeding import FIRST_WEIGHTS, NOISE, ROWS, member_key, member_seed, seeded
+from foxhunt_lit.models.seeding import FIRST_WEIGHTS, NOISE, member_seed, seeded
 from foxhunt_lit.models.wrapping import Wrapper
 from foxhunt_lit.settings import Count
 from foxhunt_lit.terminal import first_line
@@ -150,8 +149,7 @@ class PlainModule(Wrapper, Forecaster):
     def _rows_of(self, member: int) -> Tensor:
         """The member's rows for this epoch: [batch, row]."""
         own, steps, size = self.members[member], self.settings.steps_per_epoch, self.settings.batch_size
-        offset = float(streams.uniform(member_key(own, ROWS, self.epoch), 1))
-        return sample_rows(self.training_bounds(own.fold), offset, -(-steps // size), size)
+        return sample_rows(self.training_bounds(own.fold), self.row_offset(member), -(-steps // size), size)
 
     def _validation_batches(self, member: int) -> RowLoader:
         rows = torch.as_tensor(self.labelled_rows("validation", self.members[member].fold), device=self.train_device)

@@ -50,6 +50,12 @@ def spare_memory(device: torch.device) -> float:
     return min(SHARE_OF_FREE_MEMORY * free, MOST_BYTES)
 
 
+def memory_check(device: torch.device) -> Callable[[], bool]:
+    """A function that says whether all that torch has reserved since this call is within what was then spare."""
+    most_bytes = torch.cuda.memory_reserved(device) + spare_memory(device)
+    return lambda: torch.cuda.memory_reserved(device) <= most_bytes
+
+
 def replica_count(members: int, bytes_each: int, device: torch.device) -> int:
     """How many members train at once, counting the one whose replica exists already."""
     return min(members, MOST_REPLICAS, 1 + int(spare_memory(device) // max(bytes_each, 1)))

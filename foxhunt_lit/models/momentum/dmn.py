@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from foxhunt_lit.compute import streams
 from foxhunt_lit.datamodule.batches import Batch, sample_rows
 from foxhunt_lit.datamodule.walk_forward import Period
 from foxhunt_lit.market.settings import Market
@@ -22,7 +21,6 @@ from foxhunt_lit.models.momentum.inference import PositionPredictor, nearest_pla
 from foxhunt_lit.models.momentum.network import PositionHead, momentum_body
 from foxhunt_lit.models.momentum.returns import ScaledPortfolio, net_returns, sharpe_ratio
 from foxhunt_lit.models.momentum.settings import SPAN, DMNSettings
-from foxhunt_lit.models.seeding import ROWS, member_key
 from foxhunt_lit.portfolio.signals import Signals
 
 # A Sharpe ratio is the same at any scale, so a penalty holds the root mean square of the squashed output near this.
@@ -75,8 +73,7 @@ class DMN(Neural):
         """The member's periods for this epoch, in spans that are spread over its training: [batch, period]."""
         train = self.scaled_portfolio.periods_of(self.data.rows["train"][self.members[member].fold])
         starts = torch.tensor([[train.start, max(train.stop - SPAN, train.start) + 1]], device=self.train_device)
-        offset = float(streams.uniform(member_key(self.members[member], ROWS, self.epoch), 1))
-        before = sample_rows(starts, offset, batches, self.settings.batch_size // SPAN)
+        before = sample_rows(starts, self.row_offset(member), batches, self.settings.batch_size // SPAN)
         return (before[..., None] + torch.arange(1, SPAN + 1, device=self.train_device)).flatten(1)
 
     def batch(self, rows: Tensor) -> Batch:
