@@ -86,9 +86,11 @@ def test_sheets_are_symbols_or_years_and_one_can_be_chosen():
 def test_a_ticker_that_a_workbook_stores_as_a_number_is_warned_of():
     for stored, warned in ((700, True), ("700", False)):
         frame = pd.concat([NAIVE.assign(symbol=stored), NAIVE.assign(symbol="0005")])
-        history = BarFiles(path=write_workbook("hk.xlsx", Prices=frame)).load()
-        assert [bars.symbol for bars in history.symbols] == ["0005", "700"]
-        assert any("leading zeros that the sheet shows: 700." in each for each in history.warnings) == warned
+        wide = pd.DataFrame({stored: NAIVE["close"], "0005": NAIVE["close"]})
+        for sheet in (frame, wide):
+            history = BarFiles(path=write_workbook("hk.xlsx", Prices=sheet)).load()
+            assert [bars.symbol for bars in history.symbols] == ["0005", "700"]
+            assert any("leading zeros that the sheet shows: 700." in each for each in history.warnings) == warned
 
 
 def test_a_damaged_workbook_is_refused():

@@ -67,8 +67,9 @@ def find_layout(rows: Rows) -> Layout | None:
     """Finds the header and the first data row. Returns None if no line looks like either."""
     widths = Counter(len(cells) for cells in rows if _values(cells) > 1)
     header = max(range(len(rows)), key=lambda line: _known(rows[line]) * (_values(rows[line]) < _known(rows[line])))
-    if _known(rows[header]) < 2 and _heads_numeric_tickers(rows):
-        header = 0
+    dated = next((line for line, cells in enumerate(rows) if len(cells) > 1 and looks_like_a_time(cells[0])), 0)
+    if _known(rows[header]) < 2 and dated and _heads_numeric_tickers(rows[dated - 1], rows[dated]):
+        header = dated - 1
     elif not has_known_header(rows[header]):
         if not widths:
             return None
@@ -109,16 +110,12 @@ def find_layout(rows: Rows) -> Layout | None:
     return Layout(names, True, symbols, header, first)
 
 
-def _heads_numeric_tickers(rows: Rows) -> bool:
-    """Whether the first line is a heading for the time, and then tickers such as 7203 or 000001."""
-    if len(rows) < 2 or not 1 < len(rows[0]) == len(rows[1]) or any(map(str.isdigit, rows[0][0])):
+def _heads_numeric_tickers(header: list[str], row: list[str]) -> bool:
+    """Whether the line above the first `row` is a heading for the time, and then tickers such as 7203 or 000001."""
+    if len(header) != len(row) or any(map(str.isdigit, header[0])):
         return False
-    tickers = rows[0][1:]
-    return (
-        looks_like_a_time(rows[1][0])
-        and any(map(str.isdigit, tickers))
-        and all(cell.isdigit() or not is_value(cell) for cell in tickers)
-    )
+    tickers = header[1:]
+    return any(map(str.isdigit, tickers)) and all(cell.isdigit() or not is_value(cell) for cell in tickers)
 
 
 def _is_row(cells: list[str]) -> bool:

@@ -163,7 +163,7 @@ def _symbols(
     symbols, codes = table.codes(column)
     if column in table.number_columns and (digits := [name for name in symbols if name.isdigit() and name[0] != "0"]):
         text = (
-            f"{table.path}: the column {column!r} stores symbols as numbers, which are read without any leading zeros "
+            f"{table.path} stores symbols as numbers, which are read without any leading zeros "
             f"that the sheet shows: {a_few(digits)}. To keep a ticker such as 0700, store it as text."
         )
         log.warn("workbooks store symbols as numbers", table.path, text)

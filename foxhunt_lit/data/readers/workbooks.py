@@ -62,6 +62,10 @@ def read_sheet(path: Path, data: bytes, sheet: str | None) -> Table:
         if any(type(row[index]) in (int, float) for row in body)
         and (not table.named or any(row[index].strip() == name for row in rows[:EDGE_LINES]))
     )
+    # If the table is wide, reshaping makes a column of symbols out of its header.
+    above = [cell for row in values[: min(table.lines.tolist(), default=1) - 1] for cell in row]
+    if "symbol" not in above and any(type(cell) in (int, float) for cell in above):
+        numeric += ("symbol",)
     return replace(table, unit="row", readings=(f"the sheet {tables[0]!r}",), number_columns=numeric)
 
 
