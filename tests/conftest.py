@@ -9,6 +9,8 @@ import torch
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["FOXHUNT_CACHE"] = "off"
+# DQN's kernel takes seconds to compile, so the workers, their subprocesses and later runs of the tests share it.
+os.environ["NUMBA_CACHE_DIR"] = str(Path(__file__).parents[1] / ".numba_cache")
 # No test may reach a real cloud, or a metadata address, whatever keys this machine has.
 for name in [name for name in os.environ if name.startswith(("AWS_", "RUNPOD_", "MLFLOW_TRACKING_"))]:
     del os.environ[name]

@@ -12,8 +12,6 @@ from foxhunt_lit.compute.network import MLP
 from foxhunt_lit.market.environment import MarketEnvironment
 from foxhunt_lit.market.settings import Market
 from foxhunt_lit.models.agents import replay
-from foxhunt_lit.models.agents.dqn_cpu.acting import Explorer
-from foxhunt_lit.models.agents.dqn_cpu.updates import ThreadedUpdates
 from foxhunt_lit.models.agents.dqn_learner import Learner, PlainUpdates
 from foxhunt_lit.models.agents.fast_path import FastPath, numbers_for_a_check, unmet_needs
 from foxhunt_lit.models.agents.qnetwork import QNetwork
@@ -48,10 +46,17 @@ class DQNFastPath(FastPath):
                 agent.market, agent.learner, agent.replay, agent.settings.batch_size, agent.bf16
             )
         elif _suits_the_cpu_path(agent):
-            agent.updater = ThreadedUpdates(
-                agent.market, agent.learner, agent.replay, agent.settings.batch_size, agent.adam_step
-            )
-            agent.explorer = Explorer()
+            from foxhunt_lit.models.agents.dqn_cpu.updates import ThreadedUpdates
+
+            agent.updater = ThreadedUpdates(agent.market, agent.learner, agent.replay)
+            agent.explorer = torch.inference_mode()(Learner.explore)
+
+    def precompile(self, agent: Any) -> None:
+        super().precompile(agent)
+        if _is_threaded(agent.updater):
+            # A run of no updates compiles the kernel, and changes nothing.
+            none = torch.empty(0, len(agent.members), replay.LEVELS, agent.settings.batch_size)
+            agent.updater.run(agent.adam_state, agent.averaged, agent.scheduled(), none, none)
 
     def rehearse(self, agent: Any) -> None:
         # One update launches every kernel.
@@ -62,13 +67,18 @@ class DQNFastPath(FastPath):
         return KernelCheck(("update",), shape, partial(_compare_updates, agent))
 
 
-def updates_to_collect_beside(agent: Any) -> ThreadedUpdates | None:
+def updates_to_collect_beside(agent: Any) -> Any:
     """The agent's updater, if it has threads and no subclass may have made collecting and learning share state."""
-    if not (agent.overlaps and isinstance(agent.updater, ThreadedUpdates) and agent.updater.threads > 1):
+    if not (agent.overlaps and _is_threaded(agent.updater) and agent.updater.threads > 1):
         return None
     steps = ("collect", "learn", "run_updates")
     unchanged = all(getattr(type(agent), step) is getattr(agent.fast_path.algorithm, step) for step in steps)
     return agent.updater if unchanged else None
+
+
+def _is_threaded(updater: Any) -> bool:
+    """Whether it is a `ThreadedUpdates`. Importing that class to ask would import Numba."""
+    return hasattr(updater, "learn_beside")
 
 
 def _suits_the_cpu_path(agent: Any) -> bool:

@@ -39,12 +39,6 @@ class Learner:
     ) -> tuple[Tensor, Tensor, Step]:
         """One step in every environment: the next state, the action, and what it led to."""
         values = expected(self.network.logits(weights, environment.observe(state)), support)
-        return self.step(environment, values, state, bonus, exploration)
-
-    def step(
-        self, environment: Environment, values: Tensor, state: Tensor, bonus: Tensor, exploration: "ExplorationNoise"
-    ) -> tuple[Tensor, Tensor, Step]:
-        """Takes the action with the best of these `values`, except in the parts that are left to chance."""
         action = torch.where(
             exploration.is_random, exploration.action, exploring.best_action(values, self.sizes, self.flat, bonus)
         )

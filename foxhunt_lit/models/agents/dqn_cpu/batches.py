@@ -1,95 +1,128 @@
-"""Drawing batches from a replay. It mirrors `replay.draw`, `Transitions.at` and `MarketEnvironment.observe`.
+"""Drawing batches from a replay. It mirrors `replay.draw`, `replay.reprioritise` and `MarketEnvironment.observe`."""
 
-NumPy does the indexing, since its calls cost less than torch's and its `take` waits less for memory.
-"""
-
-import copy
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from foxhunt_lit.market.environment import MarketEnvironment
-from foxhunt_lit.models.agents import replay
+from foxhunt_lit.datamodule.scaling import FEATURE_LIMIT
+from foxhunt_lit.models.agents.dqn_cpu.arrays import take
+from foxhunt_lit.models.agents.dqn_cpu.compiling import ONE, ZERO, Floats, Ints, kernel
+from foxhunt_lit.models.agents.replay import LEAST_ERROR, LEVELS
 
-# The most numbers that are kept scaled in advance, which is 128 MB. Larger data is scaled as it is drawn.
-LARGEST_TABLE = 2**25
+
+class Features(NamedTuple):
+    """The market's raw features, [row, feature], a member's scaler, and the number of holdings."""
+
+    raw: Floats
+    mean: Floats
+    gain: Floats
+    holdings: int
 
 
 class Batch(NamedTuple):
-    """Each is [member, ..., sample]. `shares` is each part's weight in the loss, which is 0 where it did not matter."""
+    """Some `Transitions`. A state is only the market's row and the holding: [sample, 2]."""
 
-    rows: Tensor
-    observation: Tensor
-    later: Tensor
-    action: Tensor
-    shares: Tensor
-    reward: Tensor
-    discount: Tensor
-
-
-class Observations:
-    """Looks observations up in a table of each fold's scaled features."""
-
-    def __init__(self, market: MarketEnvironment) -> None:
-        _, firsts, folds = np.unique([each.fold for each in market.members], return_index=True, return_inverse=True)
-        rows, features = market.features.shape
-        self._market, self._first_row, self._table = market, rows * folds[:, None], None
-        if len(firsts) * rows * market.observation_size <= LARGEST_TABLE:
-            table = torch.zeros(len(firsts), rows, market.observation_size)
-            for own, member in zip(table, firsts, strict=True):
-                own[:, :features] = market.scaler[member](market.features)
-            self._table = table.flatten(0, 1).numpy()
-
-    def __call__(self, states: NDArray[Any], members: slice) -> NDArray[Any]:
-        """[..., member, sample, field] -> [..., member, sample, feature]."""
-        if self._table is None:
-            market = copy.copy(self._market)
-            market.scaler = market.scaler[torch.arange(len(market.members))[members]]
-            return market.observe(torch.from_numpy(states)).numpy()
-        found = self._table.take(states[..., 0].astype(np.intp) + (self._first_row[members] - 1), 0)
-        first_holdings = np.arange(self._market.features.shape[1], found.size, found.shape[-1])
-        found.put(first_holdings + states[..., 2].astype(np.intp).ravel(), 1)
-        return found
+    state: NDArray[np.float64]
+    taken: Ints
+    """Each branch's choice, counted from its first, or -1 where it did not matter: [branch, sample]."""
+    reward: Floats
+    discount: Floats
+    later: NDArray[np.float64]
 
 
-class Sampler:
-    """Draws from the replays of some `members`."""
+@kernel
+def draw(priorities: Floats, fan: int, noise: Floats) -> Ints:
+    """Rows in proportion to their priorities, by descending a tree of sums. `noise` is [LEVELS, sample]."""
+    rows = np.zeros(noise.shape[1], np.int64)
+    for level in range(LEVELS):
+        nodes = fan**level
+        children = (priorities if level == LEVELS - 1 else _sums(priorities, nodes * fan)).reshape((nodes, fan))
+        # The running sums are taken before or after the lookup, whichever has fewer rows.
+        few = nodes < len(rows)
+        through = _running_sums(children if few else take(children, rows))
+        for sample in range(len(rows)):
+            own = rows[sample] if few else sample
+            place, passed = noise[level, sample] * through[own, fan - 1], 0
+            for child in range(fan):
+                passed += through[own, child] < place
+            rows[sample] = fan * rows[sample] + min(passed, fan - 1)
+    return rows
 
-    def __init__(self, observations: Observations, memory: replay.Replay, members: slice) -> None:
-        self.priorities, self._observations, self._members = memory.priorities[members], observations, members
-        self._fan = replay.fan_of(self.priorities)
-        self._leaves = self.priorities.view(-1, self._fan)
-        self._held = [part[members].flatten(0, 1).numpy() for part in memory.held]
 
-    def draw(self, noise: Tensor, correction: Tensor) -> Batch:
-        """`noise` is [member, LEVELS, sample]."""
-        rows = self._descend(noise.numpy())
-        importance = torch.from_numpy(self.priorities.numpy().take(rows)).pow_(-correction).numpy()[:, None]
-        importance /= importance.mean(2, keepdims=True)
-        state, action, mattered, reward, discount, later = (part.take(rows, 0) for part in self._held)
-        parts = (
-            rows % self.priorities.shape[1],
-            *self._observations(np.stack([state, later]), self._members).swapaxes(2, 3),
-            action.swapaxes(1, 2).astype(np.float32, order="C"),
-            mattered.swapaxes(1, 2).astype(np.float32, order="C") * importance,
-            reward[:, None],
-            discount[:, None],
-        )
-        return Batch(*map(torch.from_numpy, parts))
+@kernel
+def _sums(values: Floats, count: int) -> Floats:
+    """The sums of `count` equal stretches of the values."""
+    table, sums = values.reshape((count, len(values) // count)), np.empty(count, np.float32)
+    for row in range(count):
+        total = ZERO
+        for column in range(table.shape[1]):
+            total += table[row, column]
+        sums[row] = total
+    return sums
 
-    def _descend(self, noise: NDArray[Any]) -> NDArray[Any]:
-        """Rows in proportion to their priorities, counted through the members' replays laid end to end."""
-        tree = [self._leaves]
-        for _ in range(replay.LEVELS - 1):
-            tree.insert(0, tree[0].sum(1).view(-1, self._fan))
-        node = np.arange(len(noise))[:, None]
-        for level, chance in zip(tree, noise.swapaxes(0, 1), strict=True):
-            if len(level) <= node.size:
-                through = level.cumsum(1).numpy().take(node, 0)
-            else:
-                through = torch.from_numpy(level.numpy().take(node, 0)).cumsum_(2).numpy()
-            node = self._fan * node + (through < (chance * through[..., -1])[..., None]).argmin(2)
-        return node
+
+@kernel
+def _running_sums(table: Floats) -> Floats:
+    through = np.empty(table.shape, np.float32)
+    for row in range(len(table)):
+        total = ZERO
+        for column in range(table.shape[1]):
+            total = through[row, column] = total + table[row, column]
+    return through
+
+
+@kernel
+def importance_of(priorities: Floats, rows: Ints, correction: np.float32) -> Floats:
+    """The weights that undo the bias of the draw. They add up to 1."""
+    importance, total = np.empty(len(rows), np.float32), ZERO
+    for sample in range(len(rows)):
+        priority = priorities[rows[sample]]
+        importance[sample] = priority**-correction if priority > ZERO else ZERO
+        total += importance[sample]
+    for sample in range(len(rows)):
+        importance[sample] /= total
+    return importance
+
+
+@kernel
+def look_up(held: Any, rows: Ints, strides: Ints) -> Batch:
+    """`strides` is [branch, part], and says how far a step in each part of the action moves a branch's choice."""
+    states, taken = np.empty((2, len(rows), 2), np.float64), np.empty((len(strides), len(rows)), np.int64)
+    reward, discount = np.empty(len(rows), np.float32), np.empty(len(rows), np.float32)
+    for sample in range(len(rows)):
+        row = rows[sample]
+        states[0, sample, 0], states[0, sample, 1] = held.state[row, 0], held.state[row, 2]
+        states[1, sample, 0], states[1, sample, 1] = held.later[row, 0], held.later[row, 2]
+        reward[sample], discount[sample] = held.reward[row], held.discount[row]
+        for branch in range(len(strides)):
+            choice = 0
+            for part in range(strides.shape[1]):
+                choice += strides[branch, part] * held.action[row, part]
+            taken[branch, sample] = (choice + 1) * held.mattered[row, branch] - 1
+    return Batch(states[0], taken, reward, discount, states[1])
+
+
+@kernel
+def observe(features: Features, states: NDArray[np.float64]) -> Floats:
+    """[sample, 2] -> [sample, feature]."""
+    (raw, mean, gain, holdings), limit = features, np.float32(FEATURE_LIMIT)
+    observation = np.zeros((len(states), len(mean) + holdings), np.float32)
+    for sample in range(len(states)):
+        row, holding = states[sample, 0], states[sample, 1]
+        if not (1 <= row <= len(raw) and 0 <= holding < holdings):
+            raise IndexError("a state in DQN's replay lies outside the market")
+        before = int(row) - 1
+        for feature in range(len(mean)):
+            scaled = (raw[before, feature] - mean[feature]) * gain[feature]
+            scaled = limit if scaled > limit else scaled
+            observation[sample, feature] = -limit if scaled < -limit else scaled
+        observation[sample, len(mean) + int(holding)] = ONE
+    return observation
+
+
+@kernel
+def reprioritise(priorities: Floats, rows: Ints, errors: Floats, exponent: np.float32) -> None:
+    for sample in range(len(rows)):
+        error = errors[sample] if errors[sample] < np.inf else ONE
+        priorities[rows[sample]] = (error + np.float32(LEAST_ERROR)) ** exponent

@@ -1,10 +1,9 @@
-"""The updates. Members share nothing, so groups of them take their updates on threads of their own."""
+"""Members share nothing, so each takes all of an iteration's updates in one call, on whichever thread is free."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
-from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,39 +11,28 @@ from torch import Tensor
 from foxhunt_lit.compute.adam_state import AdamState
 from foxhunt_lit.compute.capture import Phase
 from foxhunt_lit.market.environment import MarketEnvironment
-from foxhunt_lit.models.agents import replay
-from foxhunt_lit.models.agents.dqn_cpu.batches import Observations, Sampler
-from foxhunt_lit.models.agents.dqn_cpu.gradient import Gradient
-from foxhunt_lit.models.agents.dqn_learner import Learner, PlainUpdates
-
-# The samples of one update in a group. With fewer, the cost of each call dominates. With more, they leave the cache.
-FEWEST_SAMPLES, MOST_SAMPLES = 1024, 8192
-# A thread holds Python's lock for part of its time, so more than this would only wait for each other.
-MOST_THREADS = 4
+from foxhunt_lit.models.agents import exploring, replay
+from foxhunt_lit.models.agents.dqn_cpu.batches import Features
+from foxhunt_lit.models.agents.dqn_cpu.compiling import compiled
+from foxhunt_lit.models.agents.dqn_cpu.gradient import FIGURES
+from foxhunt_lit.models.agents.dqn_cpu.member import Numbers, run_updates
+from foxhunt_lit.models.agents.dqn_cpu.network import layout_of
+from foxhunt_lit.models.agents.dqn_learner import Learner
 
 
 class ThreadedUpdates:
-    """Stands in for `PlainUpdates`."""
+    """Stands in for `PlainUpdates`. It takes as many threads as torch has."""
 
-    def __init__(
-        self,
-        market: MarketEnvironment,
-        learner: Learner,
-        memory: replay.Replay,
-        batch: int,
-        adam: Callable[..., Tensor],
-    ) -> None:
-        self._observations, self._learner, self._replay = Observations(market), learner, memory
-        self._step_down = PlainUpdates(market, learner, memory, lambda function: function, adam).step_down
-        self.threads, self._groups = share_out(len(market.members), batch, torch.get_num_threads())
-        self._cores_each = torch.get_num_threads() // self.threads
+    def __init__(self, market: MarketEnvironment, learner: Learner, memory: replay.Replay) -> None:
+        self._market, self._replay, self.threads = market, memory, torch.get_num_threads()
+        self._shared = layout_of(learner.network), _strides(learner), learner.double, replay.fan_of(memory.priorities)
         self._meanwhile: Phase | None = None
 
     def learn_beside(self, collect: Phase, learn: Phase) -> None:
         """`learn` must call `run` once. This thread collects while it would otherwise wait there for the others."""
         self._meanwhile = collect
         try:
-            with self._sharing_cores():
+            with _torch_on_one_core():
                 learn()
         finally:
             self._meanwhile = None
@@ -52,52 +40,50 @@ class ThreadedUpdates:
     def run(
         self, state: AdamState, averaged: Tensor, numbers: Mapping[str, Tensor], uniforms: Tensor, normals: Tensor
     ) -> tuple[list[Tensor], list[Tensor]]:
-        results = self._for_each_group(partial(self._run_group, state, averaged, numbers, uniforms))
-        figures, norms = zip(*results, strict=True)
-        return list(torch.cat(figures, -1)), list(torch.cat(norms, -1))
+        updates, members, _, batch = uniforms.shape
+        market, memory = self._market, self._replay
+        figures, norms = torch.zeros(members, updates, len(FIGURES)), torch.zeros(members, updates)
+        raw, scaler = market.features.numpy(), _by_member(market.scaler.mean[:, 0], market.scaler.gain[:, 0])
+        tables = memory.priorities, averaged, numbers["atoms"][..., 0], uniforms.transpose(0, 1).contiguous()
+        arguments = zip(
+            (Features(raw, mean, gain, len(market.holdings)) for mean, gain in scaler),
+            map(replay.Transitions._make, _by_member(*memory.held)),
+            map(AdamState._make, _by_member(*state)),
+            map(Numbers._make, _by_member(*(numbers[name][:, 0] for name in Numbers._fields))),
+            *(each.numpy() for each in (*tables, figures, norms)),
+            strict=True,
+        )
+        self._run_each([(*self._shared, *own) for own in arguments])
+        return list(figures.permute(1, 2, 0) / batch), list(norms.T)
 
-    def _for_each_group(self, job: Callable[[slice], tuple[Tensor, Tensor]]) -> list[tuple[Tensor, Tensor]]:
-        if self.threads == 1:
-            return list(map(job, self._groups))
-        pool = ThreadPoolExecutor(self.threads, initializer=torch.set_num_threads, initargs=(self._cores_each,))
-        with self._sharing_cores(), pool:
-            results = pool.map(job, self._groups)
+    def _run_each(self, members: list[tuple[Any, ...]]) -> None:
+        run = compiled(run_updates, *members[0])
+        with _torch_on_one_core(), ThreadPoolExecutor(self.threads) as pool:
+            running = [pool.submit(run, *arguments) for arguments in members]
             if self._meanwhile:
                 self._meanwhile()
-            return list(results)
-
-    @contextmanager
-    def _sharing_cores(self) -> Iterator[None]:
-        """Limits torch to one thread's share of the cores, since its spare threads spin for a while after each job."""
-        before = torch.get_num_threads()
-        torch.set_num_threads(self._cores_each)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(before)
-
-    @torch.inference_mode()
-    def _run_group(
-        self, state: AdamState, averaged: Tensor, numbers: Mapping[str, Tensor], uniforms: Tensor, members: slice
-    ) -> tuple[Tensor, Tensor]:
-        state, averaged, size = AdamState(*(part[members] for part in state)), averaged[members], uniforms.shape[-1]
-        numbers = {name: each[members] for name, each in numbers.items()}
-        sampler = Sampler(self._observations, self._replay, members)
-        gradient_of = Gradient(self._learner, state.weights, averaged, numbers["atoms"], size)
-        figures, norms = [], []
-        for uniform in uniforms[:, members]:
-            batch = sampler.draw(uniform, numbers["correction"])
-            gradient, error, own = gradient_of(batch)
-            norms.append(self._step_down(state, averaged, gradient, numbers))
-            replay.reprioritise(sampler.priorities, batch.rows, error, numbers["priority"])
-            figures.append(own)
-        return torch.stack(figures), torch.stack(norms)
+            for each in running:
+                each.result()
 
 
-def share_out(members: int, batch: int, cores: int) -> tuple[int, list[slice]]:
-    """How many threads to use, and the groups of members that they take in turn."""
-    most = max(min(cores, MOST_THREADS, members, members * batch // FEWEST_SAMPLES), 1)
-    # Each thread gets the same number of cores, and no core is left over.
-    threads = max(count for count in range(1, most + 1) if cores % count == 0)
-    count = min(threads * -(-members * batch // (threads * MOST_SAMPLES)), members)
-    return threads, [slice(*ends) for ends in pairwise(members * index // count for index in range(count + 1))]
+def _strides(learner: Learner) -> Any:
+    """`outputs_of` is linear, so it is known from an action of all zeros and from a step in each part."""
+    parts = len(learner.sizes)
+    outputs = exploring.outputs_of(torch.eye(parts + 1)[None, :, :parts], learner.sizes, learner.flat)[0]
+    return (outputs[:, :-1] - outputs[:, -1:]).numpy()
+
+
+def _by_member(*tensors: Tensor) -> Iterator[tuple[Any, ...]]:
+    """Each member's own rows, as arrays that share the tensors' memory."""
+    return zip(*(each.numpy() for each in tensors), strict=True)
+
+
+@contextmanager
+def _torch_on_one_core() -> Iterator[None]:
+    """Keeps torch from using threads of its own, which would compete with the members' for the cores."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
