@@ -4,7 +4,7 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from unittest.mock import Mock
+from unittest.mock import MagicMock, Mock
 
 import numpy as np
 import pytest
@@ -138,7 +138,9 @@ def assert_the_gradient_is_autograds(model, plain, precision):
     draws = noise(2, len(experience.log_prob))
     # On a card, clear of both clips' edges, over which rounding would switch a sample's whole gradient on or off.
     shifts = draws.sign() * torch.where(draws.abs() > 0.7, 0.6, 0.15) if ON_A_GPU else 0.3 * draws
-    experience = experience._replace(log_prob=experience.log_prob + shifts)
+    # The gradient of the critic's last bias is its mean error. Near zero, a card's rounding would be much of that.
+    targets = experience.value_target + 0.5 * ON_A_GPU
+    experience = experience._replace(log_prob=experience.log_prob + shifts, value_target=targets)
     seen = model.market._observe(*experience.observation.view(2, -1, 2).long().unbind(-1)).flatten(0, 1)
     rows = model.minibatches(model.random_key(9))[1]
     gradient, figures = model.steps.gradient(model.steps.readable(weights), experience, rows, model.member_settings)
@@ -189,6 +191,16 @@ def test_warming_up_builds_all_of_ppos_kernels_ahead_and_changes_nothing(monkeyp
     assert (len(set(built)), capsys.readouterr().err) == (7, "")
     torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
     assert model.take_means()[0] == {}
+
+
+def test_building_ahead_leaves_each_kernel_to_be_loaded_by_the_thread_that_launches_it(monkeypatch, capsys):
+    monkeypatch.setattr("triton.runtime.driver", driver := Mock())
+    kernel = MagicMock()
+    with launching.dry_run():
+        launching.launch(kernel, (1,), torch.ones(1, device=DEVICE))
+    built = kernel.warmup.return_value
+    driver.active.launcher_cls.assert_called_once_with(built.src, built.metadata)
+    assert (built.mock_calls, capsys.readouterr().err) == ([], "")
 
 
 def test_a_kernel_that_cannot_be_built_ahead_says_so_and_still_runs(monkeypatch, capsys):

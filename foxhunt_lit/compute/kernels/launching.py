@@ -58,9 +58,12 @@ def dry_run() -> Iterator[None]:
 
 
 def _build(kernel: Any, recorded: Launch) -> None:
+    from triton.runtime import driver
+
     grid, arguments, options = recorded
     with torch.cuda.device_of(next(each for each in tree_leaves(arguments) if isinstance(each, Tensor))):
         # Triton's interpreter compiles nothing, and returns None.
         if (built := kernel.warmup(*arguments, grid=grid, **options)) is not None:
-            # Indexing a compiled kernel with a grid loads it, and builds its launcher with the C compiler.
-            built[grid]
+            # This has the C compiler put the kernel's launcher in the cache, from which the first launch loads it.
+            # Triton 3.6 gives all launchers one module name, so one that is loaded here may be another thread's.
+            driver.active.launcher_cls(built.src, built.metadata)
