@@ -13,6 +13,7 @@ from pathlib import Path
 from foxhunt_lit.compute.cards import Cards
 
 ROOT = Path(__file__).resolve().parents[1]
+CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "NUMBA_CACHE_DIR", "FOXHUNT_CACHE")
 
 
 @dataclass(frozen=True)
@@ -23,14 +24,14 @@ class Cost:
     """The most that the first card held beyond what it held before, which takes in the CUDA context."""
 
 
-def measure(arguments: Sequence[str], folder: Path = ROOT) -> tuple[str, Cost]:
-    """Runs Python with empty caches. Returns its standard output too."""
+def measure(arguments: Sequence[str], folder: Path = ROOT, caches: str | None = None) -> tuple[str, Cost]:
+    """Runs Python with empty caches, or with those in the folder `caches`. Returns its standard output too."""
     with tempfile.TemporaryDirectory() as scratch, Cards() as cards:
 
         def held() -> int:
             return next((int(reading.get("memory_used_bytes", 0)) for reading in cards.read().values()), 0)
 
-        own = {name: f"{scratch}/{name}" for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "FOXHUNT_CACHE")}
+        own = {name: f"{caches or scratch}/{name}" for name in CACHES}
         # JAX would otherwise take three quarters of the card, whatever it needs.
         environment = os.environ | own | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
         output, errors = Path(scratch, "output"), Path(scratch, "errors")

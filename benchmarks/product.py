@@ -35,9 +35,9 @@ def run_peer(module: str, *arguments: str) -> tuple[list[float], Cost]:
     return list(map(float, output.splitlines()[-1].split())), cost
 
 
-def train(*settings: str, program: Sequence[str] = (str(TRAIN),)) -> Outcome:
+def train(*settings: str, program: Sequence[str] = (str(TRAIN),), caches: str | None = None) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
-        _, cost = measure([*program, *settings, "out=run", "tracking.uri=sqlite:///mlflow.db"], Path(folder))
+        _, cost = measure([*program, *settings, "out=run", "tracking.uri=sqlite:///mlflow.db"], Path(folder), caches)
         run = Path(folder, "run")
         return Outcome(json.loads((run / "summary.json").read_text()), cost, share_taken(run))
 

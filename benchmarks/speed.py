@@ -23,7 +23,7 @@ from foxhunt_lit.compute.cards import Cards
 ITERATION = ENVIRONMENTS * STEPS
 PRECISIONS = ("32-true", "bf16-mixed")
 LONG_RUN, TFT_WINDOWS = 600, 396_000
-HEADINGS = ("Workload", "Program", "ms", "Ratio", "Target", "Cold, s", "Host, GB", "Card, GB", "Share of the edge")
+HEADINGS = ("Workload", "Program", "ms", "Ratio", "Target", "Cold, s", "Host, GB", "GPU, GB", "Share of the edge")
 
 
 @dataclass(frozen=True)
@@ -81,12 +81,18 @@ def dqn() -> Iterator[Row]:
 
 
 def dqn_cpu() -> Iterator[Row]:
+    """The default run beside the same run in plain PyTorch: an update, and then the whole process once compiled."""
+    settings = ("model=dqn", "trainer.accelerator=cpu")
+    plain, baseline = train(*settings, "model.kernels=false"), "plain PyTorch, with autograd"
+    with tempfile.TemporaryDirectory() as caches:
+        cold, warm = train(*settings, caches=caches), train(*settings, caches=caches)
     workload, samples = "DQN update on the CPU, 12 members", 12 * 128
-    settings = ("model=dqn", "trainer.accelerator=cpu", "trainer.max_epochs=5")
-    plain = train(*settings, "model.kernels=false")
     seconds = samples / plain.summary["timing"]["steps_per_second"]
-    yield Row(workload, "plain PyTorch, with autograd", seconds, plain.cost)
-    yield against(seconds, workload, train(*settings), samples, None)
+    yield Row(workload, baseline, seconds, plain.cost)
+    yield against(seconds, workload, cold, samples, None)
+    workload, ratio = "A whole dqn run on the CPU", plain.cost.seconds / warm.cost.seconds
+    yield Row(workload, baseline, plain.cost.seconds, plain.cost)
+    yield Row(workload, "**Foxhunt Lit**", warm.cost.seconds, cold.cost, f"**{ratio:.2f}x**", "2x", ratio >= 2)
 
 
 def tft() -> Iterator[Row]:
