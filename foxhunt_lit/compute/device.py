@@ -87,6 +87,17 @@ def tune_process(device: Device) -> None:
 
 
 @contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """Within the block, torch computes on `count` threads."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
 def feeding_a_gpu(device: Device, uses_host_threads: bool) -> Iterator[None]:
     """On a GPU, keeps other threads from holding up the one that starts kernels.
 
@@ -96,14 +107,13 @@ def feeding_a_gpu(device: Device, uses_host_threads: bool) -> Iterator[None]:
     if device.accelerator != "cuda":
         yield
         return
-    interval, threads = sys.getswitchinterval(), torch.get_num_threads()
+    interval = sys.getswitchinterval()
     sys.setswitchinterval(min(interval, 5e-5))
-    torch.set_num_threads(threads if uses_host_threads else 1)
     try:
-        yield
+        with torch_threads(torch.get_num_threads() if uses_host_threads else 1):
+            yield
     finally:
         sys.setswitchinterval(interval)
-        torch.set_num_threads(threads)
 
 
 @contextmanager

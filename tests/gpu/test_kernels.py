@@ -111,8 +111,8 @@ def test_the_gradient_and_figures_are_autograds(case, precision):
 @pytest.mark.parametrize("precision", ROUNDING)
 @pytest.mark.parametrize("case", RECOMPUTED)
 def test_a_gradient_from_recomputed_layers_is_autograds(case, precision, monkeypatch):
-    monkeypatch.setattr(recomputed_gradient, "pays", lambda *_: True)
-    monkeypatch.setattr(recomputed_gradient, "fill", fill := Mock(wraps=recomputed_gradient.fill))
+    monkeypatch.setattr(recomputed_gradient, "is_faster", lambda *_: True)
+    monkeypatch.setattr(recomputed_gradient, "fill_gradient", fill := Mock(wraps=recomputed_gradient.fill_gradient))
     model, plain = prepared(case, precision)
     gradient = assert_the_gradient_is_autograds(model, plain, precision)
     assert fill.called
@@ -124,11 +124,12 @@ def test_layers_are_recomputed_only_if_they_fit_and_enough_multiprocessors_have_
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
     card, gpu = Mock(major=9, multi_processor_count=100), torch.device("cuda:0")
     shape = policy.Shape(32, 5, 100, 5, 1, actor_size=0, size=0, relu=True, bf16=True, whole_layers=True)
-    assert [each for each in (1, 29, 30, 50, 51, 60) if recomputed_gradient.pays(each, shape, gpu)] == [30, 50, 60]
+    recomputing = [each for each in (1, 29, 30, 50, 51, 60) if recomputed_gradient.is_faster(each, shape, gpu)]
+    assert recomputing == [30, 50, 60]
     for change in ({"width": 64}, {"features": 60}, {"targets": 17}):
-        assert not recomputed_gradient.pays(50, replace(shape, **change), gpu)
+        assert not recomputed_gradient.is_faster(50, replace(shape, **change), gpu)
     card.major = 8
-    assert not recomputed_gradient.pays(50, shape, gpu)
+    assert not recomputed_gradient.is_faster(50, shape, gpu)
 
 
 def assert_the_gradient_is_autograds(model, plain, precision):

@@ -48,7 +48,7 @@ class Shape:
 
     @property
     def input_block(self) -> int:
-        return min(_padded(self.inputs), 32)
+        return min(self.padded_inputs, 32)
 
     @property
     def whole_first_layer(self) -> bool:

@@ -62,7 +62,8 @@ class Gradient(NamedTuple):
         """`updates` is the optimiser's count, [member, 1], which is copied to the end of `sums`."""
         members, (_, tiles) = len(updates), _tiles_of_weights(shape)
         flat = updates.new_zeros(members, shape.size)
-        if recomputed_gradient.pays(members, shape, updates.device):
+        if recomputed_gradient.is_faster(members, shape, updates.device):
+            # The three columns are the actor's sum, the critic's sum and the count.
             return Gradient(flat, updates.new_zeros(members, 3), updates)
         return Gradient(flat, updates.new_zeros(members, 2 * tiles + 1) if members <= MOST_SUMMED else None, updates)
 
@@ -319,15 +320,16 @@ def clipped_gradient(
     options = overlapping(rows.device)
     (side, tiles), batch = _tiles_of_weights(shape), triton.cdiv(real, TILE) * TILE
     empty = partial(weights.new_empty, members, dtype=torch.bfloat16 if shape.bf16 else torch.float32)
-    hidden = None if recomputed_gradient.pays(members, shape, rows.device) else empty(4 * shape.padded_width, batch)
+    recomputes = recomputed_gradient.is_faster(members, shape, rows.device)
+    hidden = None if recomputes else empty(4 * shape.padded_width, batch)
     scratch = Scratch(empty(shape.inputs, batch), hidden, empty(2 * shape.padded_units, batch))
     figures = gradient.flat.new_empty(FIGURES.value, members, 2 * batch // TILE)
     # A pass's minibatches are views of one tensor, which is written just before the first of them is used.
     rows_are_new = int(rows.storage_offset() == 0)
     given = (weights, observations, experience, rows, coefficients, scratch, figures, rows_are_new)
     launch(_errors, (batch // TILE, 2, members), *given, real, batch, shape, TILE, num_stages=1, **options)
-    if hidden is None:
-        recomputed_gradient.fill(gradient, weights, scratch.observation, scratch.errors, shape)
+    if recomputes:
+        recomputed_gradient.fill_gradient(gradient, weights, scratch.observation, scratch.errors, shape)
     else:
         grid, depth = (tiles, 2, members), 64 if shape.bf16 else 32
         # With no more registers than this, four programs fit on each multiprocessor.

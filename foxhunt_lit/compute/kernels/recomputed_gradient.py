@@ -16,7 +16,7 @@ from foxhunt_lit.compute.kernels.policy import Shape, activate, activation_backw
 LEAST_OCCUPANCY = 0.6
 
 
-def pays(members: int, shape: Shape, device: torch.device) -> bool:
+def is_faster(members: int, shape: Shape, device: torch.device) -> bool:
     """Whether a network fits a multiprocessor, and is large and numerous enough for this kernel to be the faster."""
     fits = shape.padded_width == 128 and shape.padded_inputs <= 64 and shape.padded_choices == 16
     # Only compute capability 9 is known to have the shared memory, and to multiply matrices straight from it.
@@ -91,7 +91,7 @@ def _recomputed_gradient(
     tl.store(result.sums + 3 * member + 2, tl.load(result.updates + member), critic == 0)
 
 
-def fill(
+def fill_gradient(
     gradient: tuple[Tensor | None, ...], weights: Tensor, observations: Tensor, errors: Tensor, shape: Shape
 ) -> None:
     """Fills a `ppo.Gradient` that has one sum of squares for each network, from those parts of a `ppo.Scratch`."""

@@ -67,9 +67,9 @@ def find_layout(rows: Rows) -> Layout | None:
     """Finds the header and the first data row. Returns None if no line looks like either."""
     widths = Counter(len(cells) for cells in rows if _values(cells) > 1)
     header = max(range(len(rows)), key=lambda line: _known(rows[line]) * (_values(rows[line]) < _known(rows[line])))
-    dated = next((line for line, cells in enumerate(rows) if len(cells) > 1 and looks_like_a_time(cells[0])), 0)
-    if _known(rows[header]) < 2 and dated and _heads_numeric_tickers(rows[dated - 1], rows[dated]):
-        header = dated - 1
+    first_dated = next((line for line, cells in enumerate(rows) if len(cells) > 1 and looks_like_a_time(cells[0])), 0)
+    if _known(rows[header]) < 2 and first_dated and _heads_numeric_tickers(rows[first_dated - 1], rows[first_dated]):
+        header = first_dated - 1
     elif not has_known_header(rows[header]):
         if not widths:
             return None
@@ -111,7 +111,7 @@ def find_layout(rows: Rows) -> Layout | None:
 
 
 def _heads_numeric_tickers(header: list[str], row: list[str]) -> bool:
-    """Whether the line above the first `row` is a heading for the time, and then tickers such as 7203 or 000001."""
+    """Whether `header` names the time column and then tickers such as 7203 or 000001, one for each cell of `row`."""
     if len(header) != len(row) or any(map(str.isdigit, header[0])):
         return False
     tickers = header[1:]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -16,6 +16,9 @@ from foxhunt_lit.models.agents.dqn_learner import Learner, PlainUpdates
 from foxhunt_lit.models.agents.fast_path import FastPath, numbers_for_a_check, unmet_needs
 from foxhunt_lit.models.agents.qnetwork import QNetwork
 from foxhunt_lit.models.optimiser_check import compare_steps
+
+if TYPE_CHECKING:
+    from foxhunt_lit.models.agents.dqn_cpu.updates import ThreadedUpdates
 
 # Within these, one sample's outputs and two levels of the replay's tree fit in registers.
 KERNEL_ATOMS, KERNEL_TARGETS, KERNEL_REPLAY = 128, 25, 2_000_000
@@ -55,8 +58,8 @@ class DQNFastPath(FastPath):
         super().precompile(agent)
         if _is_threaded(agent.updater):
             # A run of no updates compiles the kernel, and changes nothing.
-            none = torch.empty(0, len(agent.members), replay.LEVELS, agent.settings.batch_size)
-            agent.updater.run(agent.adam_state, agent.averaged, agent.scheduled(), none, none)
+            no_draws = torch.empty(0, len(agent.members), replay.LEVELS, agent.settings.batch_size)
+            agent.updater.run(agent.adam_state, agent.averaged, agent.scheduled(), no_draws, no_draws)
 
     def rehearse(self, agent: Any) -> None:
         # One update launches every kernel.
@@ -67,7 +70,7 @@ class DQNFastPath(FastPath):
         return KernelCheck(("update",), shape, partial(_compare_updates, agent))
 
 
-def updates_to_collect_beside(agent: Any) -> Any:
+def updates_to_collect_beside(agent: Any) -> "ThreadedUpdates | None":
     """The agent's updater, if it has threads and no subclass may have made collecting and learning share state."""
     if not (agent.overlaps and _is_threaded(agent.updater) and agent.updater.threads > 1):
         return None

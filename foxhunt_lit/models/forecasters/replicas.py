@@ -51,7 +51,7 @@ def spare_memory(device: torch.device) -> float:
 
 
 def memory_check(device: torch.device) -> Callable[[], bool]:
-    """A function that says whether all that torch has reserved since this call is within what was then spare."""
+    """Notes how much of the GPU's memory is spare now. The returned function says whether torch has kept within it."""
     most_bytes = torch.cuda.memory_reserved(device) + spare_memory(device)
     return lambda: torch.cuda.memory_reserved(device) <= most_bytes
 

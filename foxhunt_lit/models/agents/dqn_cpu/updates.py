@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from foxhunt_lit.compute.adam_state import AdamState
 from foxhunt_lit.compute.capture import Phase
+from foxhunt_lit.compute.device import torch_threads
 from foxhunt_lit.market.environment import MarketEnvironment
 from foxhunt_lit.models.agents import exploring, replay
 from foxhunt_lit.models.agents.dqn_cpu.batches import Features
@@ -21,7 +21,10 @@ from foxhunt_lit.models.agents.dqn_learner import Learner
 
 
 class ThreadedUpdates:
-    """Stands in for `PlainUpdates`. It takes as many threads as torch has."""
+    """Stands in for `PlainUpdates`. It takes as many threads as torch has.
+
+    While they run, torch is held to one thread, since its own would compete with them for the cores.
+    """
 
     def __init__(self, market: MarketEnvironment, learner: Learner, memory: replay.Replay) -> None:
         self._market, self._replay, self.threads = market, memory, torch.get_num_threads()
@@ -32,7 +35,7 @@ class ThreadedUpdates:
         """`learn` must call `run` once. This thread collects while it would otherwise wait there for the others."""
         self._meanwhile = collect
         try:
-            with _torch_on_one_core():
+            with torch_threads(1):
                 learn()
         finally:
             self._meanwhile = None
@@ -58,7 +61,7 @@ class ThreadedUpdates:
 
     def _run_each(self, members: list[tuple[Any, ...]]) -> None:
         run = compiled(run_updates, *members[0])
-        with _torch_on_one_core(), ThreadPoolExecutor(self.threads) as pool:
+        with torch_threads(1), ThreadPoolExecutor(self.threads) as pool:
             running = [pool.submit(run, *arguments) for arguments in members]
             if self._meanwhile:
                 self._meanwhile()
@@ -76,14 +79,3 @@ def _strides(learner: Learner) -> Any:
 def _by_member(*tensors: Tensor) -> Iterator[tuple[Any, ...]]:
     """Each member's own rows, as arrays that share the tensors' memory."""
     return zip(*(each.numpy() for each in tensors), strict=True)
-
-
-@contextmanager
-def _torch_on_one_core() -> Iterator[None]:
-    """Keeps torch from using threads of its own, which would compete with the members' for the cores."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
