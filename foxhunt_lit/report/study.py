@@ -108,7 +108,7 @@ def _between_rungs(trials: Trials, first: str, last: str) -> charts.Chart:
     """Shows whether the score that pruning goes by says anything about later ones."""
     both = [trial for trial in trials.study["trials"] if {first, last} <= trial["validation"].keys()]
     points = [(trial, trial["validation"][first], trial["validation"][last]) for trial in both]
-    title = f"Validation {trials.study['early']['score']} of the trials that reached {last} of the epochs"
+    title = f"Validation {trials.study['early']['score']} at {first} and at {last} of the epochs"
     return _scatter(title, trials, points, charts.value_axis(False, f"at {first}"), f"at {last}")
 
 

@@ -160,6 +160,18 @@ def test_a_run_shows_its_verdict_and_keeps_odd_names_as_text(foxhunt, opened):
     assert page.locator("a:not(nav a), b, i").count() == both.locator("a, b, i").count() == 0
 
 
+def test_a_long_title_stays_clear_of_its_charts_buttons(foxhunt, opened):
+    backtest_of(["A"], 300)
+    first = opened("run/report.html").locator(".chart").first
+    right_edge = """title => {
+        title.textContent = "a ".repeat(200);
+        const text = new Range();
+        text.selectNodeContents(title);
+        return text.getBoundingClientRect().right;
+    }"""
+    assert first.locator("h3").evaluate(right_edge) <= first.locator(".modebar").bounding_box()["x"]
+
+
 def test_a_study_shows_its_pruned_trials_along_each_setting(foxhunt, opened):
     assert foxhunt("train", *STUDY, "model.gamma=interval(0.5,0.9)", "study.trials=6", "study.pack=6")[0] == 0
     page = opened("study/report.html")
